@@ -1,0 +1,23 @@
+// What a device has to provide. Arguments have been checked.
+#pragma once
+
+#include <string>
+
+#include "params.h"
+
+namespace daconv {
+
+struct Backend {
+  void (*similarity)(const SimilarityArgs&);
+  void (*similarity_backward)(const SimilarityGradArgs&);
+  void (*conv_forward)(const ConvArgs&);
+  void (*conv_backward)(const ConvGradArgs&);
+  std::string (*family)(const ConvShape&);
+};
+
+const Backend& cpu_backend();
+
+// Runs on the current device and stream. Linked only when DACONV_WITH_CUDA is defined.
+const Backend& cuda_backend();
+
+}  // namespace daconv

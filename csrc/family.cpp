@@ -1,0 +1,33 @@
+#include "family.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "require.h"
+
+namespace daconv {
+namespace {
+
+// In the order of Family, which is the order of preference.
+constexpr std::array<const char*, 5> kNames = {"stem", "depthwise", "sm90", "sm80", "gather"};
+constexpr int kNotForced = -1;
+std::atomic<int> forced_family{kNotForced};
+
+}  // namespace
+
+Family choose_family(const ConvShape& /*shape*/, const Capabilities& /*gpu*/) {
+  return Family::kGather;
+}
+
+std::string name_of(Family family) { return kNames.at(static_cast<size_t>(family)); }
+
+std::vector<std::string> family_names() { return {kNames.begin(), kNames.end()}; }
+
+void force_family(const std::optional<std::string>& name) {
+  const auto found = name ? std::find(kNames.begin(), kNames.end(), *name) : kNames.end();
+  require(!name || found != kNames.end(), "there is no kernel family named ", name.value_or(""));
+  forced_family = name ? static_cast<int>(found - kNames.begin()) : kNotForced;
+}
+
+}  // namespace daconv

@@ -1,0 +1,133 @@
+// The plain structs that pass between the operators and the back ends. No torch, no CUDA.
+#pragma once
+
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define DACONV_HOST_DEVICE __host__ __device__ __forceinline__
+#else
+#define DACONV_HOST_DEVICE inline
+#endif
+
+namespace daconv {
+
+template <typename Int>
+DACONV_HOST_DEVICE constexpr Int ceil_div(Int value, Int divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <typename Int>
+DACONV_HOST_DEVICE constexpr Int round_up(Int value, Int multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+enum class DType : std::uint8_t { kFloat64, kFloat32, kBFloat16, kFloat16 };
+
+constexpr int element_bytes(DType dtype) {
+  if (dtype == DType::kFloat64) return 8;
+  return dtype == DType::kFloat32 ? 4 : 2;
+}
+
+// How the window slides along one image axis.
+struct Axis {
+  int in, out;
+  int kernel, stride, dilation;
+  int pad_before, pad_after;
+
+  // Input coordinates, which may lie outside the image.
+  DACONV_HOST_DEVICE int tap(int position, int index) const {
+    return position * stride - pad_before + index * dilation;
+  }
+  DACONV_HOST_DEVICE int centre(int position) const {
+    return tap(position, 0) + dilation * (kernel - 1) / 2;
+  }
+  DACONV_HOST_DEVICE bool inside(int coordinate) const {
+    return static_cast<unsigned>(coordinate) < static_cast<unsigned>(in);
+  }
+};
+
+// The checks keep every pixel count within kMaxCount. Element offsets need 64 bits.
+struct Geometry {
+  int batch;
+  Axis y, x;
+
+  DACONV_HOST_DEVICE int taps() const { return y.kernel * x.kernel; }
+  DACONV_HOST_DEVICE int in_area() const { return y.in * x.in; }
+  DACONV_HOST_DEVICE int out_area() const { return y.out * x.out; }
+  DACONV_HOST_DEVICE int in_pixels() const { return batch * in_area(); }
+  DACONV_HOST_DEVICE int out_pixels() const { return batch * out_area(); }
+};
+
+// Limit on pixels in a padded batch, and on weights. Half of int's range leaves room for tiles
+// that overhang.
+constexpr int64_t kMaxCount = int64_t{1} << 30;
+
+// A 4-D tensor with any strides, in elements. A weight's `n` is its output channel.
+// `data` is null for a tensor that is absent or not asked for.
+struct View {
+  void* data;
+  int64_t n, c, y, x;
+
+  DACONV_HOST_DEVICE int64_t offset(int sample, int channel, int row, int column) const {
+    return sample * n + channel * c + row * y + column * x;
+  }
+  template <typename T>
+  DACONV_HOST_DEVICE T* at(int sample, int channel, int row, int column) const {
+    return static_cast<T*>(data) + offset(sample, channel, row, column);
+  }
+};
+
+// Which taps a pooling table is normalised over. The others get weight 0.
+enum class Divisor : std::uint8_t { kNone, kImageAndPadding, kImageOnly };
+
+// Every array is contiguous and of `dtype`, which is float32 or float64.
+struct SimilarityArgs {
+  Geometry geometry;
+  DType dtype;
+  const void* depth;         // (batch, in rows, in columns)
+  const void* alpha_tensor;  // one element on the device; replaces `alpha` unless null
+  double alpha;
+  double missing;  // NaN when no value marks a hole
+  Divisor divisor;
+  void* taps;  // (batch, taps, out rows, out columns)
+};
+
+struct SimilarityGradArgs {
+  SimilarityArgs forward;  // `taps` holds the forward result
+  const void* grad_taps;
+  void* grad_depth;   // shaped as depth, or null
+  void* alpha_terms;  // (batch, out rows, out columns), summing to alpha's gradient, or null
+};
+
+struct ConvShape {
+  Geometry geometry;
+  int in_channels, out_channels, groups;
+  DType dtype;
+  bool allow_tf32;
+
+  DACONV_HOST_DEVICE int group_inputs() const { return in_channels / groups; }
+  DACONV_HOST_DEVICE int group_outputs() const { return out_channels / groups; }
+};
+
+// Tap tables are contiguous, in float64 for float64 input and in float32 otherwise. Without a
+// weight the call is pooling: depthwise, with a filter of ones. Results are dense, in NCHW or
+// channels-last order (grad_weight in any order), and arrive uninitialised. The batch is not empty.
+struct ConvArgs {
+  ConvShape shape;
+  View input, weight;
+  const void* taps;
+  const void* bias;  // contiguous, or null
+  View output;
+};
+
+struct ConvGradArgs {
+  ConvShape shape;
+  View input, weight;
+  const void* taps;
+  View grad_output;
+  View grad_input, grad_weight;
+  void* grad_taps;
+  void* grad_bias;
+};
+
+}  // namespace daconv

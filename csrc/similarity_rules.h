@@ -1,0 +1,40 @@
+// The rules of the tap table, shared by the CPU and CUDA kernels.
+#pragma once
+
+#include <cfloat>
+#include <cmath>
+
+#include "params.h"
+
+namespace daconv {
+
+DACONV_HOST_DEVICE float largest(float /*type*/) { return FLT_MAX; }
+DACONV_HOST_DEVICE double largest(double /*type*/) { return DBL_MAX; }
+
+// Unknown depth becomes NaN, so that any difference with it is NaN too.
+template <typename Real>
+DACONV_HOST_DEVICE Real known_or_nan(Real depth, Real missing) {
+  return std::fabs(depth) <= largest(depth) && depth != missing ? depth : static_cast<Real>(NAN);
+}
+
+// 0 when either depth is unknown. Never infinite, so that alpha = 0 always gives weight 1.
+template <typename Real>
+DACONV_HOST_DEVICE Real distance(Real centre, Real tap) {
+  const Real gap = std::fabs(centre - tap);
+  const Real known = gap > 0 ? gap : Real{0};
+  return known < largest(gap) ? known : largest(gap);
+}
+
+// The slope of `distance` in its first argument.
+template <typename Real>
+DACONV_HOST_DEVICE Real slope(Real depth, Real other) {
+  return static_cast<Real>(static_cast<int>(depth > other) - static_cast<int>(depth < other));
+}
+
+// Whether a tap at this input coordinate takes part in the table.
+DACONV_HOST_DEVICE bool counted(const Axis& axis, int coordinate, Divisor divisor) {
+  if (divisor == Divisor::kImageOnly) return axis.inside(coordinate);
+  return divisor == Divisor::kNone || coordinate < axis.in + axis.pad_after;
+}
+
+}  // namespace daconv
