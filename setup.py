@@ -1,27 +1,48 @@
-import os
+"""Build daconv._C. The checks, sources and flags come from daconv_build, as they do for CMake."""
+
+import sys
 from pathlib import Path
 
 from setuptools import setup
-from torch.utils.cpp_extension import BuildExtension, CppExtension, CUDAExtension
 
-with_cuda = os.environ.get("DACONV_CPU_ONLY") != "1"
-files = sorted(p for p in Path("csrc").rglob("*") if with_cuda or "cuda" not in p.parts)
-macros = [("TORCH_TARGET_VERSION", "0x020a000000000000")]
-if with_cuda:
-    macros += [("DACONV_WITH_CUDA", None), ("USE_CUDA", None)]
+sys.path.insert(0, str(Path(__file__).resolve().parent))
+
+try:
+    from torch.utils import cpp_extension
+except ModuleNotFoundError as error:
+    sys.exit(f"daconv: {error}. Run `pip install torch setuptools ninja` first.")
+
+from daconv_build import BuildError
+from daconv_build.environment import prepare_environment
+from daconv_build.machine import describe_machine
+from daconv_build.plan import plan_build
+from daconv_build.recipe import SOURCE_ROOT, write_recipe
+
+prepare_environment()
+machine = describe_machine()
+try:
+    plan = plan_build(machine)
+    recipe = write_recipe(machine, plan)
+except BuildError as error:
+    sys.exit(f"daconv: {error}")
+
+print(f"daconv: building for {plan.summary}", file=sys.stderr)
+if plan.toolkit:
+    cpp_extension.CUDA_HOME = str(plan.toolkit.nvcc.parents[1])
+make_extension = cpp_extension.CUDAExtension if plan.toolkit else cpp_extension.CppExtension
 
 setup(
-    name="daconv",
-    packages=["daconv"],
     ext_modules=[
-        (CUDAExtension if with_cuda else CppExtension)(
+        make_extension(
             "daconv._C",
-            [p.as_posix() for p in files if p.suffix in (".cpp", ".cu")],
-            include_dirs=[str(Path("csrc").resolve())],
-            define_macros=macros,
-            libraries=["cublas"] if with_cuda else [],
-            extra_compile_args={"cxx": ["-O3", "-g0"], "nvcc": ["-O3"]},
+            recipe.sources,
+            include_dirs=[str(SOURCE_ROOT.resolve())],
+            libraries=recipe.libraries,
+            extra_compile_args={"cxx": recipe.cxx_flags, "nvcc": recipe.nvcc_flags},
+            extra_link_args=recipe.link_flags,
         )
     ],
-    cmdclass={"build_ext": BuildExtension},
+    cmdclass={"build_ext": cpp_extension.BuildExtension},
+    # setuptools would overlook changed flags and headers. With ninja, builds stay incremental.
+    options={"build_ext": {"force": True}},
 )

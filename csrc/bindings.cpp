@@ -13,8 +13,10 @@ namespace {
 
 #ifdef DACONV_WITH_CUDA
 constexpr bool kWithCuda = true;
+constexpr const char* kArchitectures = PYBIND11_TOSTRING(DACONV_ARCHITECTURES);
 #else
 constexpr bool kWithCuda = false;
+constexpr const char* kArchitectures = "";
 #endif
 
 // The stable ABI has no caster for tensors, so they reach the operators as Python objects.
@@ -45,4 +47,5 @@ PYBIND11_MODULE(_C, extension) {
                 "Prefer a GPU kernel family wherever it can serve. None ends that.", "name"_a);
   extension.attr("families") = daconv::family_names();
   extension.attr("with_cuda") = kWithCuda;
+  extension.attr("architectures") = kArchitectures;  // such as "sm_80+compute_80+sm_90a"
 }

@@ -1,0 +1,144 @@
+"""Describe this machine's compilers, CUDA toolkit and GPUs. Nothing is judged here."""
+
+import ctypes
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from shutil import which
+
+import torch
+
+Version = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Compiler:
+    name: str  # "MSVC", "GCC" or "Clang"
+    version: int  # _MSC_VER, or the major version
+    is_64_bit: bool = True
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    nvcc: Path
+    version: Version
+    capabilities: tuple[int, ...]  # 86 stands for compute capability 8.6
+    compilers: Mapping[str, range]  # the versions that nvcc accepts, by compiler name
+
+
+@dataclass(frozen=True)
+class Machine:
+    windows: bool
+    environ: Mapping[str, str]
+    torch_version: Version
+    torch_cuda: Version | None
+    compiler: Compiler | None  # compiles the .cpp files
+    nvcc_compiler: Compiler | None  # compiles the host side of the .cu files
+    toolkit: Toolkit | None
+    has_driver: bool
+    gpus: tuple[int, ...]  # their compute capabilities
+
+
+def describe_machine() -> Machine:
+    windows = sys.platform == "win32"
+    environ = os.environ
+    if windows:
+        compiler = nvcc_compiler = parse_msvc_banner(output_of("cl"))
+    else:
+        compiler = unix_compiler(environ.get("CXX", "c++"))
+        nvcc_compiler = unix_compiler(environ.get("CC") or environ.get("NVCC_CCBIN") or "gcc")
+    gpu_count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    capabilities = map(torch.cuda.get_device_capability, range(gpu_count))
+    return Machine(
+        windows=windows,
+        environ=environ,
+        torch_version=parse_version(torch.__version__),
+        torch_cuda=parse_version(torch.version.cuda) if torch.version.cuda else None,
+        compiler=compiler,
+        nvcc_compiler=nvcc_compiler,
+        toolkit=find_toolkit(),
+        has_driver=can_load("nvcuda.dll" if windows else "libcuda.so.1"),
+        gpus=tuple(10 * major + minor for major, minor in capabilities),
+    )
+
+
+def output_of(*command: str) -> str:
+    """What a program prints on both streams, or nothing if it cannot be started."""
+    try:
+        result = subprocess.run(command, input=b"", capture_output=True, check=False)
+    except OSError:
+        return ""
+    return (result.stdout + result.stderr).decode(errors="replace")
+
+
+def can_load(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
+
+
+def parse_version(text: str) -> Version:
+    major, minor = re.findall(r"\d+", text)[:2]
+    return int(major), int(minor)
+
+
+def dotted(version: Version) -> str:
+    return f"{version[0]}.{version[1]}"
+
+
+def parse_msvc_banner(banner: str) -> Compiler | None:
+    # The banner is translated, so only the number and the target's name can be relied on.
+    version = re.search(r"(\d\d)\.(\d\d)\.\d+", banner)
+    if version is None:
+        return None
+    return Compiler("MSVC", int(version[1] + version[2]), is_64_bit="x86" not in banner)
+
+
+def unix_compiler(command: str) -> Compiler | None:
+    macros = output_of(*shlex.split(command), "-dM", "-E", "-x", "c++", "-")
+    for name, macro in (("Clang", "__clang_major__"), ("GCC", "__GNUC__")):
+        if version := re.search(rf"#define {macro} (\d+)", macros):
+            return Compiler(name, int(version[1]))
+    return None
+
+
+def find_toolkit() -> Toolkit | None:
+    """Look where torch looks. torch itself only does so if it was built with CUDA."""
+    if home := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
+        # A stale variable must not hide a working nvcc, or the build would be CPU-only unasked.
+        found = which("nvcc", path=Path(home, "bin")) or which("nvcc")
+    else:
+        found = which("nvcc") or which("nvcc", path="/usr/local/cuda/bin")
+    release = re.search(r"release (\d+\.\d+)", output_of(found, "--version")) if found else None
+    if found is None or release is None:
+        return None
+    nvcc = Path(found)
+    capabilities = re.findall(r"compute_(\d+)", output_of(found, "--list-gpu-arch"))
+    # conda keeps the headers under targets/.
+    patterns = ("include/crt/host_config.h", "targets/*/include/crt/host_config.h")
+    headers = [header for pattern in patterns for header in nvcc.parents[1].glob(pattern)]
+    return Toolkit(
+        nvcc=nvcc,
+        version=parse_version(release[1]),
+        capabilities=tuple(sorted({int(number) for number in capabilities})),
+        compilers=parse_host_config(headers[0].read_text(errors="replace")) if headers else {},
+    )
+
+
+def parse_host_config(header: str) -> dict[str, range]:
+    """The compiler versions that a toolkit's crt/host_config.h lets through."""
+    accepted = {}
+    if gcc := re.search(r"#if __GNUC__ > (\d+)", header):
+        accepted["GCC"] = range(int(gcc[1]) + 1)
+    if clang := re.search(r"#if \(__clang_major__ >= (\d+)\)", header):
+        accepted["Clang"] = range(int(clang[1]))
+    if msvc := re.search(r"#if _MSC_VER < (\d+) \|\| _MSC_VER >= (\d+)", header):
+        accepted["MSVC"] = range(int(msvc[1]), int(msvc[2]))
+    return accepted
