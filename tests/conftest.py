@@ -1,0 +1,52 @@
+"""Settings and fixtures for every test."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+# For `benchmarks.layers`. Last on the path, so that an installed daconv wins over the source.
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # deterministic mode asks for it
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(2)
+
+from settings import poisoned_memory, tf32
+
+
+@pytest.fixture(autouse=True)
+def strict_and_seeded():
+    """TF32 is off, and an element that a kernel fails to write holds NaN."""
+    torch.manual_seed(0)
+    with tf32(False), poisoned_memory():
+        yield
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    return request.getfixturevalue("cuda") if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture
+def cuda():
+    """For tests that mean something on a GPU only."""
+    from daconv import _C
+
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    if not _C.with_cuda:
+        pytest.skip("daconv was built without its CUDA kernels")
+    yield "cuda"
+    if torch.cuda.memory_reserved() > 2**31:  # parallel workers share the card
+        torch.cuda.empty_cache()
+
+
+@pytest.fixture
+def data_folder():
+    """Real data that cannot be distributed with the project."""
+    folder = os.environ.get("DACONV_TEST_DATA")
+    if not folder:
+        pytest.skip("DACONV_TEST_DATA is not set")
+    return Path(folder)
