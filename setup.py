@@ -3,46 +3,44 @@
 import sys
 from pathlib import Path
 
-from setuptools import setup
-
 sys.path.insert(0, str(Path(__file__).resolve().parent))
 
 try:
-    from torch.utils import cpp_extension
+    from setuptools import setup
+    from torch.utils.cpp_extension import BuildExtension
 except ModuleNotFoundError as error:
-    sys.exit(f"daconv: {error}. Run `pip install torch setuptools ninja` first.")
+    sys.exit(f"daconv: {error}. Run `pip install torch setuptools wheel ninja` first.")
 
 from daconv_build import BuildError
 from daconv_build.environment import prepare_environment
+from daconv_build.extension import make_extension
 from daconv_build.machine import describe_machine
-from daconv_build.plan import plan_build
-from daconv_build.recipe import SOURCE_ROOT, write_recipe
+from daconv_build.plan import plan_build, switched_on
+from daconv_build.recipe import write_recipe
+
+
+class BuildForCheckoutToo(BuildExtension):
+    """In the checkout's root the source folder hides an installed copy, so it gets the module."""
+
+    def run(self) -> None:
+        super().run()
+        if not self.inplace:
+            self.copy_extensions_to_source()
+
 
 prepare_environment()
 machine = describe_machine()
 try:
     plan = plan_build(machine)
-    recipe = write_recipe(machine, plan)
+    recipe = write_recipe(machine, plan, debug=switched_on(machine, "DACONV_DEBUG"))
 except BuildError as error:
     sys.exit(f"daconv: {error}")
-
 print(f"daconv: building for {plan.summary}", file=sys.stderr)
-if plan.toolkit:
-    cpp_extension.CUDA_HOME = str(plan.toolkit.nvcc.parents[1])
-make_extension = cpp_extension.CUDAExtension if plan.toolkit else cpp_extension.CppExtension
 
 setup(
-    ext_modules=[
-        make_extension(
-            "daconv._C",
-            recipe.sources,
-            include_dirs=[str(SOURCE_ROOT.resolve())],
-            libraries=recipe.libraries,
-            extra_compile_args={"cxx": recipe.cxx_flags, "nvcc": recipe.nvcc_flags},
-            extra_link_args=recipe.link_flags,
-        )
-    ],
-    cmdclass={"build_ext": cpp_extension.BuildExtension},
+    license="MIT",
+    ext_modules=[make_extension(plan, recipe)],  # torch's CUDAExtension, or CppExtension
+    cmdclass={"build_ext": BuildForCheckoutToo},
     # setuptools would overlook changed flags and headers. With ninja, builds stay incremental.
     options={"build_ext": {"force": True}},
 )

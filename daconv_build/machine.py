@@ -15,6 +15,8 @@ import torch
 
 Version = tuple[int, int]
 
+DEFAULT_NVCC = Path("/usr/local/cuda/bin/nvcc")
+
 
 @dataclass(frozen=True)
 class Compiler:
@@ -111,25 +113,36 @@ def unix_compiler(command: str) -> Compiler | None:
 
 def find_toolkit() -> Toolkit | None:
     """Look where torch looks. torch itself only does so if it was built with CUDA."""
-    if home := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
-        # A stale variable must not hide a working nvcc, or the build would be CPU-only unasked.
-        found = which("nvcc", path=Path(home, "bin")) or which("nvcc")
-    else:
-        found = which("nvcc") or which("nvcc", path="/usr/local/cuda/bin")
-    release = re.search(r"release (\d+\.\d+)", output_of(found, "--version")) if found else None
-    if found is None or release is None:
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    # A stale variable must not hide a working nvcc, or the build would be CPU-only unasked.
+    folders = [*([os.path.join(home, "bin")] if home else []), *os.get_exec_path()]
+    found = [Path(hit) for folder in folders if (hit := which("nvcc", path=folder))]
+    # An nvcc with no headers beside it is a link or a wrapper, so look on for the toolkit itself.
+    candidates = [path for nvcc in found for path in (nvcc, nvcc.resolve())]
+    for nvcc in [*filter(host_config_of, [*candidates, DEFAULT_NVCC]), *found]:
+        if toolkit := describe_toolkit(nvcc):
+            return toolkit
+    return None
+
+
+def describe_toolkit(nvcc: Path) -> Toolkit | None:
+    release = re.search(r"release (\d+\.\d+)", output_of(str(nvcc), "--version"))
+    if release is None:
         return None
-    nvcc = Path(found)
-    capabilities = re.findall(r"compute_(\d+)", output_of(found, "--list-gpu-arch"))
-    # conda keeps the headers under targets/.
-    patterns = ("include/crt/host_config.h", "targets/*/include/crt/host_config.h")
-    headers = [header for pattern in patterns for header in nvcc.parents[1].glob(pattern)]
+    capabilities = re.findall(r"compute_(\d+)", output_of(str(nvcc), "--list-gpu-arch"))
     return Toolkit(
         nvcc=nvcc,
         version=parse_version(release[1]),
         capabilities=tuple(sorted({int(number) for number in capabilities})),
-        compilers=parse_host_config(headers[0].read_text(errors="replace")) if headers else {},
+        compilers=parse_host_config(host_config_of(nvcc)),
     )
+
+
+def host_config_of(nvcc: Path) -> str:
+    # conda keeps the headers under targets/.
+    patterns = ("include/crt/host_config.h", "targets/*/include/crt/host_config.h")
+    headers = [header for pattern in patterns for header in nvcc.parent.parent.glob(pattern)]
+    return headers[0].read_text(errors="replace") if headers else ""
 
 
 def parse_host_config(header: str) -> dict[str, range]:

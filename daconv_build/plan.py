@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from . import BuildError
 from .architectures import choose_architectures
 from .machine import Compiler, Machine, Toolkit, dotted
+from .visual_studio import RELEASES
 
 OLDEST_TORCH = (2, 10)
 X64_PROMPT = '"x64 Native Tools Command Prompt"'
-VISUAL_STUDIOS = {1910: "2017", 1920: "2019", 1930: "2022", 1950: "2026"}  # by first _MSC_VER
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ def plan_build(machine: Machine) -> Plan:
 def switched_on(machine: Machine, variable: str) -> bool:
     # cmd.exe keeps the space in `set NAME=1 && ...`.
     value = machine.environ.get(variable, "").strip()
-    if value not in ("", "0", "1"):
+    if value.upper() not in ("", "0", "OFF", "1", "ON"):
         raise BuildError(f"{variable} is {value!r}. Set it to 1 or 0.")
-    return value == "1"
+    return value.upper() in ("1", "ON")
 
 
 def check_torch(machine: Machine) -> None:
@@ -102,7 +102,7 @@ def check_nvcc_compiler(machine: Machine, toolkit: Toolkit) -> None:
 
 
 def label(compiler: Compiler) -> str:
-    years = [year for first, year in VISUAL_STUDIOS.items() if first <= compiler.version]
+    years = [release.year for release in RELEASES if release.first_msvc <= compiler.version]
     if compiler.name == "MSVC" and years:
         return f"Visual Studio {years[-1]} (MSVC {compiler.version / 100:.2f})"
     return f"{compiler.name} {compiler.version}"

@@ -9,8 +9,12 @@ from .plan import OLDEST_TORCH, Plan, switched_on
 
 SOURCE_ROOT = Path("csrc")
 
+TARGET_MACRO = "TORCH_TARGET_VERSION=0x{:02x}{:02x}000000000000".format(*OLDEST_TORCH)
+WINDOWS_MACROS = ["NOMINMAX", "WIN32_LEAN_AND_MEAN"]
 MSVC_FLAGS = ["/bigobj", "/permissive-", "/Zc:preprocessor"]
 GCC_FLAGS = ["-fvisibility=hidden"]
+# Python's own flags include -fwrapv, which would hide signed overflow.
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-wrapv"]
 
 
 @dataclass(frozen=True)
@@ -22,8 +26,7 @@ class Recipe:
     libraries: list[str]  # beyond those that every torch extension links
 
 
-def write_recipe(machine: Machine, plan: Plan) -> Recipe:
-    debug = switched_on(machine, "DACONV_DEBUG")
+def write_recipe(machine: Machine, plan: Plan, debug: bool) -> Recipe:
     host = host_flags(machine.windows, debug)
     # Macros go in as flags: on Windows without ninja, torch hands nvcc no define_macros.
     macros = [f"-D{macro}" for macro in macros_for(machine, plan)]
@@ -33,11 +36,16 @@ def write_recipe(machine: Machine, plan: Plan) -> Recipe:
         nvcc.append("-G")
     elif switched_on(machine, "DACONV_LINEINFO"):
         nvcc.append("-lineinfo")
+    cxx = host + macros
+    link = ["/DEBUG"] if debug and machine.windows else []
+    if switched_on(machine, "DACONV_SANITIZE"):
+        cxx += [*SANITIZERS, "-O1", "-g1", "-fno-omit-frame-pointer"]
+        link += SANITIZERS
     return Recipe(
         sources=find_sources(with_cuda=plan.toolkit is not None),
-        cxx_flags=host + macros,
+        cxx_flags=cxx,
         nvcc_flags=nvcc,
-        link_flags=["/DEBUG"] if debug and machine.windows else [],
+        link_flags=link,
         libraries=["cublas"] if plan.toolkit else [],
     )
 
@@ -53,15 +61,12 @@ def find_sources(with_cuda: bool) -> list[str]:
 def host_flags(windows: bool, debug: bool) -> list[str]:
     if windows:
         # Never /MDd or _DEBUG: torch and Python are release builds.
-        return MSVC_FLAGS + (["/Od", "/Zi", "/FS"] if debug else ["/O2"])
+        return MSVC_FLAGS + (["/Od", "/Zi", "/FS", "/GL-"] if debug else ["/O2"])
     return GCC_FLAGS + (["-O0", "-g"] if debug else ["-O3", "-g0"])
 
 
 def macros_for(machine: Machine, plan: Plan) -> list[str]:
-    major, minor = OLDEST_TORCH
-    macros = [f"TORCH_TARGET_VERSION=0x{major:02x}{minor:02x}000000000000"]
-    if machine.windows:
-        macros += ["NOMINMAX", "WIN32_LEAN_AND_MEAN"]
+    macros = [TARGET_MACRO, *(WINDOWS_MACROS if machine.windows else [])]
     if plan.toolkit:
         # Joined by a character that no shell or build tool needs quoted.
         built = "+".join(plan.architectures)

@@ -1,0 +1,36 @@
+"""Descriptions of machines, for testing the build's decisions without having them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from daconv_build.machine import Compiler, Machine, Toolkit
+
+GCC_12 = Compiler("GCC", 12)
+MSVC_2022 = Compiler("MSVC", 1944)
+CUDA_13 = Toolkit(
+    nvcc=Path("cuda/bin/nvcc"),
+    version=(13, 0),
+    capabilities=(75, 80, 86, 89, 90, 100, 120),
+    compilers={"GCC": range(16), "Clang": range(21), "MSVC": range(1920, 1950)},
+)
+
+
+def linux(compiler=GCC_12, **changes):
+    """A workstation with an RTX 3080, CUDA 13.0 and a torch to match."""
+    machine = Machine(
+        windows=False,
+        environ={},
+        torch_version=(2, 11),
+        torch_cuda=(13, 0),
+        compiler=compiler,
+        nvcc_compiler=compiler,
+        toolkit=CUDA_13,
+        has_driver=True,
+        gpus=(86,),
+    )
+    return replace(machine, **changes)
+
+
+def windows(compiler=MSVC_2022, **changes):
+    """The same with Visual Studio 2022."""
+    return linux(compiler, windows=True, **changes)
