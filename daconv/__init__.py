@@ -1,0 +1,37 @@
+"""Depth-aware convolution and pooling for PyTorch."""
+
+from typing import TYPE_CHECKING
+
+from daconv._extension import load_extension
+
+__all__ = [
+    "DepthAwareAvgPool2d",
+    "DepthAwareConv2d",
+    "depth_aware_avg_pool2d",
+    "depth_aware_conv2d",
+    "depth_similarity",
+    "kernel_family",
+    "weighted_conv2d",
+]
+
+try:
+    load_extension()
+except ImportError as error:
+    # Raised at first use instead, so that `python -m daconv doctor` can start.
+    _load_error = error
+    if not TYPE_CHECKING:
+
+        def __getattr__(name: str) -> object:
+            if name in __all__ or name == "_C":
+                raise _load_error
+            raise AttributeError(f"module 'daconv' has no attribute {name!r}")
+
+else:
+    from daconv.functional import (
+        depth_aware_avg_pool2d,
+        depth_aware_conv2d,
+        depth_similarity,
+        kernel_family,
+        weighted_conv2d,
+    )
+    from daconv.modules import DepthAwareAvgPool2d, DepthAwareConv2d

@@ -1,0 +1,28 @@
+from torch import Tensor
+
+architectures: str
+families: list[str]
+with_cuda: bool
+
+def forward(
+    input: Tensor,
+    depth: Tensor,
+    bias: Tensor | None,
+    weight: Tensor,
+    stride: int,
+    dilation: int,
+    padding: int,
+    alpha: float | Tensor,
+) -> list[Tensor]: ...
+def backward(
+    grad_output: Tensor,
+    input: Tensor,
+    depth: Tensor,
+    bias: Tensor | None,
+    weight: Tensor,
+    stride: int,
+    dilation: int,
+    padding: int,
+    alpha: float | Tensor,
+) -> list[Tensor]: ...
+def force_family(name: str | None) -> None: ...

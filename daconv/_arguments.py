@@ -1,0 +1,147 @@
+"""Checks on the public arguments. Each error names the argument and its value."""
+
+import math
+from numbers import Real
+
+import torch
+from torch import Tensor
+
+from daconv._precision import FLOATS
+
+
+def check_is_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"daconv: {name} must be a tensor, not {type(value).__name__}")
+
+
+def check_float(name: str, tensor: Tensor) -> None:
+    if tensor.dtype not in FLOATS:
+        raise TypeError(
+            f"daconv: {name} must be float64, float32, bfloat16 or float16, not {tensor.dtype}"
+        )
+
+
+def check_device(name: str, tensor: Tensor, input: Tensor) -> None:
+    if tensor.device != input.device:
+        raise ValueError(
+            f"daconv: {name} is on {tensor.device}, but input is on {input.device}: "
+            "they must be on the same device"
+        )
+
+
+def batched_input(input: Tensor) -> Tensor:
+    check_is_tensor("input", input)
+    check_float("input", input)
+    shape = input.shape
+    if len(shape) not in (3, 4) or shape[-3] == 0:
+        raise ValueError(
+            f"daconv: input must have shape (N, C, H, W) or (C, H, W) with C > 0, "
+            f"not {tuple(shape)}"
+        )
+    return input if len(shape) == 4 else input.unsqueeze(0)
+
+
+def check_depth_type(depth: Tensor) -> None:
+    check_is_tensor("depth", depth)
+    if depth.dtype not in FLOATS:
+        raise TypeError(
+            f"daconv: depth must be floating point, in metres, not {depth.dtype}. For millimetres "
+            "pass `depth.float() / 1000`, or load the file with `daconv.read_depth(path, units)`."
+        )
+
+
+def batched_depth(depth: Tensor, input: Tensor) -> Tensor:
+    """Depth as (N, H, W). `input` is as the user gave it."""
+    check_depth_type(depth)
+    check_device("depth", depth, input)
+    *batch, _, height, width = input.shape
+    shape = depth.shape
+    if len(shape) == len(batch) + 3 and shape == (*batch, 1, height, width):
+        return depth.squeeze(1) if batch else depth
+    if len(shape) == len(batch) + 2 and shape == (*batch, height, width):
+        return depth if batch else depth.unsqueeze(0)
+    raise ValueError(
+        f"daconv: depth has shape {tuple(shape)}, but input of shape {tuple(input.shape)} needs "
+        f"{(*batch, 1, height, width)} or {(*batch, height, width)}. Nothing is resized for you: "
+        "use `F.interpolate(depth, size, mode='nearest-exact')`."
+    )
+
+
+def check_filter(input: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> None:
+    """`input` is batched. Dtypes are checked apart, after autocast."""
+    check_is_tensor("weight", weight)
+    shape = weight.shape
+    if len(shape) != 4 or shape[0] == 0:
+        raise ValueError(
+            "daconv: weight must have shape (out_channels, in_channels / groups, kh, kw), "
+            f"not {tuple(shape)}, for input of shape {tuple(input.shape)}"
+        )
+    if not hasattr(groups, "__index__"):
+        raise TypeError(f"daconv: groups must be an integer, not {groups!r}")
+    if groups < 1 or shape[0] % groups != 0:
+        raise ValueError(
+            f"daconv: groups={groups} must be positive and divide the {shape[0]} output channels "
+            f"of weight, which has shape {tuple(shape)}"
+        )
+    if shape[1] * groups != input.size(1):
+        raise ValueError(
+            f"daconv: weight of shape {tuple(shape)} with groups={groups} needs "
+            f"{shape[1] * groups} channels, but input has shape {tuple(input.shape)}"
+        )
+    check_device("weight", weight, input)
+    if bias is not None:
+        check_is_tensor("bias", bias)
+        check_device("bias", bias, input)
+        if bias.shape != (shape[0],):
+            raise ValueError(
+                f"daconv: bias must have shape ({shape[0]},) for weight of shape {tuple(shape)}, "
+                f"not {tuple(bias.shape)}"
+            )
+
+
+def check_filter_dtype(input: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    dtype = input.dtype
+    if weight.dtype is not dtype:
+        raise TypeError(f"daconv: weight is {weight.dtype}, but input is {dtype}")
+    if bias is not None and bias.dtype is not dtype:
+        raise TypeError(f"daconv: bias is {bias.dtype}, but input is {dtype}")
+
+
+def split_alpha(alpha: float | Tensor) -> tuple[Tensor | None, float]:
+    """alpha as the operators take it: a tensor or None, and the number that None stands for."""
+    if not isinstance(alpha, float):
+        if isinstance(alpha, Tensor):
+            if alpha.numel() != 1 or alpha.is_complex():
+                raise ValueError(
+                    "daconv: a tensor alpha must have one real element, "
+                    f"not shape {tuple(alpha.shape)} of {alpha.dtype}"
+                )
+            return alpha, 0.0
+        if not isinstance(alpha, Real):
+            raise TypeError(f"daconv: alpha must be a number or a tensor, not {alpha!r}")
+        alpha = float(alpha)
+    if not 0 <= alpha < math.inf:
+        raise ValueError(f"daconv: alpha must be finite and at least 0, not {alpha}")
+    return None, alpha
+
+
+def checked_missing(missing: float | None) -> float | None:
+    if missing is None:
+        return None
+    if not isinstance(missing, (int, float, Real)):
+        raise TypeError(f"daconv: missing must be a number or None, not {missing!r}")
+    return float(missing)
+
+
+def alpha_beside(alpha: Tensor, depth: Tensor) -> Tensor:
+    """The operators want a scalar of depth's dtype. As in PyTorch, a CPU scalar goes anywhere."""
+    if alpha.device != depth.device and not alpha.is_cpu:
+        raise ValueError(f"daconv: alpha is on {alpha.device}, but depth is on {depth.device}")
+    return alpha.reshape(()).to(depth.device, depth.dtype)
+
+
+def check_shape(name: str, tensor: Tensor, shape: tuple[int, ...] | torch.Size) -> None:
+    if tensor.shape != shape:
+        raise ValueError(
+            f"daconv: {name} must have shape {tuple(shape)}, not {tuple(tensor.shape)}"
+        )

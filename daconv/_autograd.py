@@ -1,0 +1,224 @@
+"""Gradients of the four operators, and the choice between their kernels and their plain form.
+
+<grad_output, conv(input, taps, weight)> is linear in each argument, so each operator's backward is
+made of the others, to any order.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function, forward_ad
+
+from daconv import _plain
+from daconv._ops import library
+from daconv._precision import tf32_allowed
+from daconv._window import NO_DIVISOR, Window
+
+Gradients = tuple[Tensor | None, ...]
+
+_SIMILARITY = torch.ops.daconv.similarity.default
+_SIMILARITY_BACKWARD = torch.ops.daconv.similarity_backward.default
+_CONV_FORWARD = torch.ops.daconv.conv_forward.default
+_CONV_BACKWARD = torch.ops.daconv.conv_backward.default
+
+# A table is saved for the backward pass if the input is this many times as large. Otherwise
+# (stems, large kernels) it is computed again.
+_INPUT_TO_SAVED_TABLE = 3
+
+
+def _needs_plain_form() -> bool:
+    """Under torch.func and forward mode, an autograd.Function can give silent zeros."""
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return True
+    tracing = torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
+    return bool(tracing) and torch.onnx.is_in_onnx_export()
+
+
+def _run_kernel(op: Callable[..., Any], *args: Any) -> Any:
+    try:
+        with torch._C._AutoDispatchBelowAutograd():
+            return op(*args)
+    except RuntimeError as error:
+        if "out of memory" in str(error) and not isinstance(error, torch.OutOfMemoryError):
+            raise torch.OutOfMemoryError(str(error)) from None
+        raise
+
+
+def _with_gradients(op: Any, differentiable: Callable[..., Any]) -> Callable[..., Any]:
+    """Registers the operator's autograd kernel, and returns it for calls that skip dispatch."""
+    name = op.name().removeprefix("daconv::")
+    plain = getattr(_plain, name)
+
+    def call(*args: Any) -> Any:
+        if _needs_plain_form():
+            return plain(*args)
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
+            return differentiable(*args)
+        return _run_kernel(op, *args)
+
+    library.impl(name, call, "Autograd")
+    return call
+
+
+def table_gradients(
+    grad_taps: Tensor,
+    taps: Tensor,
+    depth: Tensor,
+    alpha_tensor: Tensor | None,
+    options: Sequence[Any],
+    wanted: Sequence[bool],
+) -> Gradients:
+    """The gradients of depth and alpha. `options` are similarity's other arguments."""
+    *options, divisor = options
+    if divisor != NO_DIVISOR:
+        grad_taps = grad_taps - (grad_taps * taps).sum(1, keepdim=True)
+    grad_depth, alpha_terms = similarity_backward(
+        grad_taps, taps, depth, alpha_tensor, *options, *wanted
+    )
+    return grad_depth if wanted[0] else None, alpha_terms.sum() if wanted[1] else None
+
+
+def conv_gradients(
+    grad_output: Tensor, factors: Sequence[Any], options: Sequence[Any], wanted: Sequence[bool]
+) -> Gradients:
+    """The gradients of the factors (input, taps, weight) and of the bias."""
+    window, groups, channels_last, allow_tf32 = options
+    allow_tf32 = allow_tf32 and tf32_allowed()
+    grads = conv_backward(grad_output, *factors, window, groups, channels_last, allow_tf32, *wanted)
+    return tuple([grad if want else None for grad, want in zip(grads, wanted, strict=True)])
+
+
+class DepthSimilarity(Function):
+    @staticmethod
+    def forward(ctx: Any, depth: Tensor, alpha_tensor: Tensor | None, *options: Any) -> Tensor:
+        taps: Tensor = _run_kernel(_SIMILARITY, depth, alpha_tensor, *options)
+        ctx.save_for_backward(taps, depth, alpha_tensor)
+        ctx.options = options
+        return taps
+
+    @staticmethod
+    def backward(ctx: Any, grad_taps: Tensor) -> Gradients:
+        taps, depth, alpha_tensor = ctx.saved_tensors
+        wanted = ctx.needs_input_grad[:2]
+        grads = table_gradients(grad_taps, taps, depth, alpha_tensor, ctx.options, wanted)
+        return grads + (None,) * len(ctx.options)
+
+
+class WeightedConv(Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Any:
+        ctx.save_for_backward(*args[:3])
+        ctx.options = args[4:]
+        return _run_kernel(_CONV_FORWARD, *args)
+
+    @staticmethod
+    def backward(ctx: Any, grad_output: Tensor) -> Gradients:
+        wanted = ctx.needs_input_grad[:4]
+        grads = conv_gradients(grad_output, ctx.saved_tensors, ctx.options, wanted)
+        return grads + (None,) * len(ctx.options)
+
+
+def _add(total: Tensor | None, term: Tensor | None) -> Tensor | None:
+    return term if total is None else total if term is None else total + term
+
+
+class WeightedConvGradients(Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Any:
+        ctx.save_for_backward(*args[:4])
+        ctx.options, ctx.computed = args[4:8], args[8:]
+        ctx.set_materialize_grads(False)
+        grads = _run_kernel(_CONV_BACKWARD, *args)
+        ctx.mark_non_differentiable(*(g for g, c in zip(grads, ctx.computed, strict=True) if not c))
+        return grads
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> Gradients:
+        grad_output, *factors = ctx.saved_tensors
+        want_output, *want_factors = ctx.needs_input_grad[:4]
+        grads: list[Tensor | None] = [None] * 4
+        # A factor's cotangent takes that factor's place in the product.
+        for place, cotangent in enumerate(cotangents[:3]):
+            if cotangent is None or not ctx.computed[place]:
+                continue
+            replaced = [*factors[:place], cotangent, *factors[place + 1 :]]
+            if want_output:
+                grads[0] = _add(grads[0], conv_forward(*replaced, None, *ctx.options))
+            wanted = [want and other != place for other, want in enumerate(want_factors)]
+            if any(wanted):
+                terms = conv_gradients(grad_output, replaced, ctx.options, [*wanted, False])
+                grads[1:] = map(_add, grads[1:], terms)
+        if want_output and ctx.computed[3] and cotangents[3] is not None:
+            grads[0] = _add(grads[0], cotangents[3][:, None, None].expand_as(grad_output))
+        return (*grads, *(None,) * 8)
+
+
+similarity = _with_gradients(_SIMILARITY, DepthSimilarity.apply)
+similarity_backward = _with_gradients(_SIMILARITY_BACKWARD, _plain.similarity_backward)
+conv_forward = _with_gradients(_CONV_FORWARD, WeightedConv.apply)
+conv_backward = _with_gradients(_CONV_BACKWARD, WeightedConvGradients.apply)
+
+
+def _is_worth_saving(input: Tensor, taps: Tensor, window: Window) -> bool:
+    input_bytes = input.size(1) * input.element_size() * window[2] * window[3]
+    return input_bytes >= _INPUT_TO_SAVED_TABLE * window[0] * window[1] * taps.element_size()
+
+
+class DepthAware(Function):
+    """similarity and then conv_forward as one node, which halves the host's work."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        input: Tensor,
+        weight: Tensor | None,
+        bias: Tensor | None,
+        depth: Tensor,
+        alpha_tensor: Tensor | None,
+        options: tuple[Sequence[Any], Sequence[Any]],
+    ) -> Any:
+        table_options, conv_options = ctx.options = options
+        taps = _run_kernel(_SIMILARITY, depth, alpha_tensor, *table_options)
+        saved_taps = taps if _is_worth_saving(input, taps, conv_options[0]) else None
+        ctx.save_for_backward(input, weight, depth, alpha_tensor, saved_taps)
+        return _run_kernel(_CONV_FORWARD, input, taps, weight, bias, *conv_options)
+
+    @staticmethod
+    def backward(ctx: Any, grad_output: Tensor) -> Gradients:
+        input, weight, depth, alpha_tensor, taps = ctx.saved_tensors
+        table_options, conv_options = ctx.options
+        want_input, want_weight, want_bias, *want_table = ctx.needs_input_grad[:5]
+        want_taps = any(want_table)
+        # A higher derivative needs a table that remembers where it came from.
+        if taps is None or (want_taps and torch.is_grad_enabled()):
+            taps = similarity(depth, alpha_tensor, *table_options)
+        wanted = (want_input, want_taps, want_weight, want_bias)
+        grad_input, grad_taps, grad_weight, grad_bias = conv_gradients(
+            grad_output, (input, taps, weight), conv_options, wanted
+        )
+        grads: Gradients = (None, None)
+        if grad_taps is not None:
+            grads = table_gradients(grad_taps, taps, depth, alpha_tensor, table_options, want_table)
+        return grad_input, grad_weight, grad_bias, *grads, None
+
+
+def similarity_and_conv(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    depth: Tensor,
+    alpha_tensor: Tensor | None,
+    table_options: Sequence[Any],
+    conv_options: Sequence[Any],
+) -> Any:
+    if _needs_plain_form() or (depth.dtype is torch.float64 and input.dtype is not torch.float64):
+        taps = similarity(depth, alpha_tensor, *table_options)
+        taps = taps if input.dtype is torch.float64 else taps.float()
+        return conv_forward(input, taps, weight, bias, *conv_options)
+    tensors = (input, weight, bias, depth, alpha_tensor)
+    if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
+        return DepthAware.apply(*tensors, (table_options, conv_options))
+    taps = _run_kernel(_SIMILARITY, depth, alpha_tensor, *table_options)
+    return _run_kernel(_CONV_FORWARD, input, taps, weight, bias, *conv_options)

@@ -1,0 +1,140 @@
+"""What PyTorch needs to know of torch.ops.daconv besides gradients: the shapes of the results,
+the operation counts, and what to run on a device without kernels."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.flop_counter import register_flop_formula
+
+from daconv import _plain
+from daconv._extension import load_extension
+from daconv._warnings import warn_once
+from daconv._window import Window, output_size, table_shape
+
+load_extension()
+library = torch.library.Library("daconv", "FRAGMENT")
+
+
+def _empty(like: Tensor, shape: Any, wanted: bool = True, channels_last: bool = False) -> Tensor:
+    if not wanted:
+        return like.new_empty(0)
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout)
+
+
+def _check_one_device(*tensors: Tensor | None) -> None:
+    """One meta tensor among real ones must not pass for a call on meta tensors."""
+    devices = {str(tensor.device) for tensor in tensors if tensor is not None}
+    if len(devices) > 1:
+        raise ValueError(f"daconv: all tensors must be on the same device, not {sorted(devices)}")
+
+
+def _fake_similarity(
+    depth: Tensor,
+    alpha_tensor: Tensor | None,
+    alpha: float,
+    missing: float | None,
+    window: Window,
+    divisor: int,
+) -> Tensor:
+    _check_one_device(depth, alpha_tensor)
+    return _empty(depth, table_shape(window, depth.shape))
+
+
+def _fake_similarity_backward(
+    grad_taps: Tensor, taps: Tensor, depth: Tensor, alpha_tensor: Tensor | None, *options: Any
+) -> tuple[Tensor, Tensor]:
+    _check_one_device(grad_taps, taps, depth, alpha_tensor)
+    want_depth, want_alpha = options[-2:]
+    terms_shape = (taps.size(0), *taps.shape[2:])
+    return _empty(depth, depth.shape, want_depth), _empty(depth, terms_shape, want_alpha)
+
+
+def _fake_conv_forward(
+    input: Tensor,
+    taps: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    window: Window,
+    groups: int,
+    channels_last: bool,
+    allow_tf32: bool,
+) -> Tensor:
+    _check_one_device(input, taps, weight, bias)
+    channels = input.size(1) if weight is None else weight.size(0)
+    shape = (input.size(0), channels, *output_size(window, input.shape))
+    return _empty(input, shape, channels_last=channels_last)
+
+
+def _fake_conv_backward(
+    grad_output: Tensor, input: Tensor, taps: Tensor, weight: Tensor | None, *options: Any
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    _check_one_device(grad_output, input, taps, weight)
+    _, _, channels_last, _, want_input, want_taps, want_weight, want_bias = options
+    return (
+        _empty(input, input.shape, want_input, channels_last),
+        _empty(taps, taps.shape, want_taps),
+        torch.empty_like(weight) if weight is not None and want_weight else input.new_empty(0),
+        _empty(input, grad_output.shape[1:2], want_bias),
+    )
+
+
+def _warn_of_no_kernels(device: torch.device) -> None:
+    message = f"there are no kernels for {device.type}"
+    advice = ""
+    if device.type == "cuda" and torch.version.hip:
+        message = "there are no kernels for ROCm"
+    elif device.type == "cuda":
+        message = "this build has no CUDA kernels"
+        advice = (
+            " To get them, install the CUDA toolkit and reinstall daconv with `pip install "
+            "--no-build-isolation`; `python -m daconv doctor` says what is missing."
+        )
+    warn_once(
+        f"no kernels for {device.type}",
+        f"{message}, so plain PyTorch does the work: right, but slower and with more memory."
+        + advice,
+    )
+
+
+def _register(name: str, fake: Callable[..., Any]) -> None:
+    def without_kernels(first: Tensor, *args: Any) -> Any:
+        if first.layout is not torch.strided:
+            raise TypeError(f"daconv: tensors must be dense, not {first.layout}")
+        _warn_of_no_kernels(first.device)
+        results, values = fake(first, *args), getattr(_plain, name)(first, *args)
+        # The compiler relies on the strides that `fake` promises.
+        if isinstance(results, Tensor):
+            return results.copy_(values)
+        return tuple(result.copy_(value) for result, value in zip(results, values, strict=True))
+
+    torch.library.register_fake(f"daconv::{name}", fake, lib=library)
+    library.impl(name, without_kernels, "CompositeExplicitAutograd")
+
+
+_register("similarity", _fake_similarity)
+_register("similarity_backward", _fake_similarity_backward)
+_register("conv_forward", _fake_conv_forward)
+_register("conv_backward", _fake_conv_backward)
+library.impl("family", lambda *args: "plain", "CompositeExplicitAutograd")
+
+
+def _product_flops(output: torch.Size, weight: torch.Size | None) -> int:
+    """As PyTorch counts them: a convolution's multiplications and additions, none for pooling."""
+    return 0 if weight is None else 2 * math.prod(output) * math.prod(weight[1:])
+
+
+def _forward_flops(*args: Any, out_shape: torch.Size) -> int:
+    return _product_flops(out_shape, args[2])
+
+
+def _backward_flops(*args: Any, out_shape: object) -> int:
+    want_input, want_taps, want_weight, _ = args[-4:]
+    return _product_flops(args[0], args[3]) * sum((want_input, want_taps, want_weight))
+
+
+register_flop_formula(torch.ops.daconv.conv_forward)(_forward_flops)
+register_flop_formula(torch.ops.daconv.conv_backward)(_backward_flops)

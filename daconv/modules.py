@@ -1,0 +1,191 @@
+"""The operators as layers. Arguments before the `*` mean what they mean in PyTorch."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from daconv._arguments import checked_missing, split_alpha
+from daconv._precision import table_dtype
+from daconv._units import UnitsCheck
+from daconv._window import IntOrPair, conv_window, pool_window
+from daconv.functional import DEFAULT_ALPHA, _conv2d, depth_aware_avg_pool2d
+
+
+class _DepthAware(nn.Module):
+    """The options that both layers have."""
+
+    alpha: float | Tensor
+
+    def _set_depth_options(self, alpha: float | Tensor, missing: float | None, taps: int) -> None:
+        alpha_tensor, number = split_alpha(alpha)
+        if alpha_tensor is None or isinstance(alpha_tensor, nn.Parameter):
+            self.alpha = number if alpha_tensor is None else alpha_tensor
+        else:
+            self.register_buffer("alpha", alpha_tensor, persistent=False)
+        self.missing = checked_missing(missing)
+        self.units_check = UnitsCheck(pending=taps > 1)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        # In 16 bits, an optimiser's steps on alpha would be rounded away.
+        alphas = [t for t in (self.alpha, getattr(self, "log_alpha", None)) if torch.is_tensor(t)]
+        kept_wide = alphas + [t.grad for t in alphas if t.is_leaf]
+
+        def convert(tensor: Tensor) -> Tensor:
+            result = fn(tensor)
+            if result.dtype.itemsize < 4 and any(tensor is kept for kept in kept_wide):
+                return tensor.to(result.device, torch.float32)
+            return result
+
+        return super()._apply(convert, recurse)
+
+    def _depth_repr(self) -> str:
+        alpha = "<tensor>" if isinstance(self.alpha, Tensor) else self.alpha
+        return f"alpha={alpha}" + ("" if self.missing is None else f", missing={self.missing}")
+
+
+class DepthAwareConv2d(_DepthAware, nn.Conv2d):
+    """nn.Conv2d with each tap weighed by exp(-alpha * |depth at the centre - depth at the tap|).
+
+    Call it as `layer(input, depth)`. `alpha` is per unit of depth, and the default suits indoor
+    scenes in metres. With `learn_alpha` it is the starting value of the parameter `log_alpha`'s
+    exponential. NaN, infinities and the value `missing` mark unknown depth, which gives weight 1.
+    """
+
+    log_alpha: nn.Parameter | None
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int | tuple[int, int],
+        stride: int | tuple[int, int] = 1,
+        padding: int | tuple[int, int] | str = 0,
+        dilation: int | tuple[int, int] = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: Literal["zeros", "reflect", "replicate", "circular"] = "zeros",
+        device: torch.device | str | int | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        alpha: float | Tensor = DEFAULT_ALPHA,
+        learn_alpha: bool = False,
+        missing: float | None = None,
+    ) -> None:
+        window = conv_window(kernel_size, stride, padding, dilation)
+        super().__init__(
+            in_channels,
+            out_channels,
+            (window[0], window[1]),
+            stride,
+            padding,
+            dilation,
+            groups,
+            bias,
+            padding_mode,
+            device,
+            dtype,
+        )
+        if learn_alpha and isinstance(alpha, Tensor):
+            alpha = alpha.detach().clone()
+        self._set_depth_options(alpha, missing, window[0] * window[1])
+        self.learn_alpha = learn_alpha
+        self.log_alpha = None
+        if learn_alpha:
+            if (not isinstance(alpha, Tensor) or alpha.is_cpu) and not alpha > 0:
+                raise ValueError(f"daconv: learn_alpha needs alpha > 0, not {alpha}")
+            # Of shape (1,), since FSDP cannot shard a scalar.
+            wide = table_dtype(self.weight.dtype)
+            self.log_alpha = nn.Parameter(self.weight.new_empty(1, dtype=wide))
+            self._reset_log_alpha()
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        if getattr(self, "learn_alpha", False):  # nn.Conv2d calls this before it is set
+            self._reset_log_alpha()
+
+    @torch.no_grad()
+    def _reset_log_alpha(self) -> None:
+        assert self.log_alpha is not None
+        if isinstance(self.alpha, Tensor):
+            self.log_alpha.copy_(self.alpha.reshape(1)).log_()
+        else:
+            self.log_alpha.fill_(math.log(self.alpha))
+
+    def current_alpha(self) -> float | Tensor:
+        """The alpha that the next call will use."""
+        log_alpha = self.log_alpha
+        if log_alpha is None:
+            return self.alpha
+        return log_alpha.to(table_dtype(log_alpha.dtype)).exp()
+
+    def forward(self, input: Tensor, depth: Tensor) -> Tensor:  # type: ignore[override]
+        alpha = self.current_alpha()
+        output = _conv2d(
+            input,
+            depth,
+            self.weight,
+            self.bias,
+            self.stride,
+            self.padding,
+            self.dilation,
+            self.groups,
+            self.padding_mode,
+            alpha,
+            self.missing,
+        )
+        self.units_check(depth, alpha, self.missing)
+        return output
+
+    def extra_repr(self) -> str:
+        learned = ", learn_alpha=True" if self.learn_alpha else ""
+        return f"{super().extra_repr()}, {self._depth_repr()}{learned}"
+
+
+class DepthAwareAvgPool2d(_DepthAware):
+    """nn.AvgPool2d as a weighted mean, with the tap weights of `DepthAwareConv2d`."""
+
+    def __init__(
+        self,
+        kernel_size: IntOrPair,
+        stride: IntOrPair | None = None,
+        padding: IntOrPair = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        *,
+        alpha: float | Tensor = DEFAULT_ALPHA,
+        missing: float | None = None,
+    ) -> None:
+        super().__init__()
+        window = pool_window(kernel_size, stride, padding, ceil_mode)
+        self.kernel_size = kernel_size
+        self.stride = kernel_size if stride is None else stride
+        self.padding = padding
+        self.ceil_mode = ceil_mode
+        self.count_include_pad = count_include_pad
+        self._set_depth_options(alpha, missing, window[0] * window[1])
+
+    def forward(self, input: Tensor, depth: Tensor) -> Tensor:
+        output = depth_aware_avg_pool2d(
+            input,
+            depth,
+            self.kernel_size,
+            self.stride,
+            self.padding,
+            self.ceil_mode,
+            self.count_include_pad,
+            alpha=self.alpha,
+            missing=self.missing,
+        )
+        self.units_check(depth, self.alpha, self.missing)
+        return output
+
+    def extra_repr(self) -> str:
+        text = f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}"
+        if self.ceil_mode:
+            text += ", ceil_mode=True"
+        if not self.count_include_pad:
+            text += ", count_include_pad=False"
+        return f"{text}, {self._depth_repr()}"
