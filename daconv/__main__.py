@@ -1,0 +1,43 @@
+"""The command line: `python -m daconv`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+
+def demo(options: argparse.Namespace) -> int | str:
+    if not (find_spec("matplotlib") and find_spec("skimage")):
+        return "The demo needs two more packages: pip install matplotlib scikit-image"
+    if not options.output.parent.is_dir():
+        return f"Cannot save the picture: there is no folder {options.output.parent}"
+    from daconv.demo import motorcycle, run
+
+    if not run(*motorcycle(), options.output):
+        return "The error is larger than rounding explains."
+    return 0
+
+
+def main(arguments: Sequence[str] | None = None) -> int | str:
+    """Returns 0, or what went wrong."""
+    parser = argparse.ArgumentParser("python -m daconv")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    summary = "check, time and draw a depth-aware layer on a real RGB-D pair"
+    command = commands.add_parser("demo", help=summary, description=summary)
+    command.add_argument(
+        "--output",
+        type=Path,
+        default=Path("daconv_demo.png"),
+        help="where to save the picture (default: %(default)s)",
+    )
+    command.set_defaults(run=demo)
+
+    options = parser.parse_args(arguments)
+    outcome: int | str = options.run(options)
+    return outcome
+
+
+if __name__ == "__main__":
+    sys.exit(main())
