@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-# For `benchmarks.layers`. Last on the path, so that an installed daconv wins over the source.
+# For the packages that are not installed. Last on the path, so that an installed daconv wins.
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # deterministic mode asks for it
 if "PYTEST_XDIST_WORKER" in os.environ:
@@ -39,6 +39,13 @@ def cuda():
     if not _C.with_cuda:
         pytest.skip("daconv was built without its CUDA kernels")
     yield "cuda"
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        # A kernel's fault ruins the context, and would fail every later test in this process.
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            os._exit(1)  # xdist starts a new worker
+        pytest.exit("a kernel's fault has made the GPU unusable")
     if torch.cuda.memory_reserved() > 2**31:  # parallel workers share the card
         torch.cuda.empty_cache()
 

@@ -35,23 +35,29 @@ class Window:
             overhang.append(max(last * step - room, 0))
         self.overhang = (0, overhang[1], 0, overhang[0])
 
-    def patches(self, image, padding, beyond):
+    def pick(self, image, padding, beyond, rows, columns):
+        """These rows and columns of every window, as (N, C, places, H_out, W_out)."""
         image = F.pad(image, self.padding, value=padding)
         if any(self.overhang):
             image = F.pad(image, self.overhang, value=beyond)
-        rows = image.unfold(2, self.spans[0], self.stride[0])
-        patches = rows.unfold(3, self.spans[1], self.stride[1])
-        return patches[:, :, : self.out[0], : self.out[1]].permute(0, 1, 4, 5, 2, 3)
+        image = image.unfold(2, self.spans[0], self.stride[0])[:, :, : self.out[0], :, rows]
+        image = image.unfold(3, self.spans[1], self.stride[1])[:, :, :, : self.out[1], :, columns]
+        return image.permute(0, 1, 4, 5, 2, 3).flatten(2, 3)
 
     def taps(self, image, padding=0.0, beyond=None):
         """(N, C, H, W) to (N, C, taps, H_out, W_out), given the values outside the image."""
-        patches = self.patches(image, padding, padding if beyond is None else beyond)
-        return patches[:, :, :: self.dilation[0], :: self.dilation[1]].flatten(2, 3)
+        places = (slice(None, None, step) for step in self.dilation)
+        return self.pick(image, padding, padding if beyond is None else beyond, *places)
 
     def centres(self, image, padding=0.0):
         """(N, C, H, W) to (N, C, 1, H_out, W_out)."""
-        row, column = ((span - 1) // 2 for span in self.spans)
-        return self.patches(image, padding, padding)[:, :, row, column].unsqueeze(2)
+        places = (slice((span - 1) // 2, (span + 1) // 2) for span in self.spans)
+        return self.pick(image, padding, padding, *places)
+
+    @property
+    def footprint(self):
+        """Elements that `taps` and its gradient hold, for each channel and output pixel."""
+        return max(self.kernel[0] * self.spans[1], math.prod(self.stride))
 
 
 def distances(depth, window, missing=None):

@@ -1,0 +1,23 @@
+"""How much a call takes from PyTorch's allocator."""
+
+import itertools
+
+import torch
+
+
+def peak_bytes(call, device):
+    """The most that `call` holds at once, its results included."""
+    if device != "cpu":
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        call()
+        return torch.cuda.max_memory_allocated() - before
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        call()
+    changes = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    changes.sort(key=lambda event: event.start_ns())
+    return max(itertools.accumulate((event.nbytes() for event in changes), initial=0))
+
+
+def size_in_bytes(tensors):
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors)

@@ -1,0 +1,103 @@
+"""Small, fixed cases that between them reach every kernel. As a script, for compute-sanitizer:
+
+    PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck --error-exitcode 1 \\
+        --kernel-name kns=daconv python tests/tour.py [FAMILY ...]
+
+Every tensor is then an allocation of its own, and the definition runs on the CPU.
+"""
+
+import sys
+import time
+
+import torch
+from cases import Case
+from differential import report
+from draws import FAMILIES
+from settings import gpu_runs
+
+DENSE = [
+    Case(shape=(2, 64, 13, 17), out_channels=64),
+    Case(shape=(1, 128, 17, 16), out_channels=128, padding=2, dilation=2),
+    Case(shape=(2, 72, 9, 15), out_channels=256, kernel=(1, 3), padding=(0, 1), bias=False),
+    Case(shape=(2, 19, 15, 18), out_channels=37, kernel=(5, 4), stride=(2, 3), offset=1),
+    Case(shape=(1, 64, 14, 27), out_channels=48, padding=12, dilation=12, groups=2),
+]
+SHAPES = {
+    "stem": [
+        Case(shape=(2, 3, 19, 23), out_channels=64),
+        Case(shape=(2, 3, 29, 32), out_channels=40, kernel=7, stride=2, padding=3),
+        Case(shape=(1, 4, 20, 25), out_channels=130, kernel=4, stride=4, padding=0, bias=False),
+        Case(shape=(3, 1, 9, 11), out_channels=7, kernel=5, padding=4, dilation=2, offset=1),
+    ],
+    "depthwise": [
+        Case(shape=(2, 40, 19, 24), out_channels=40, groups=40),
+        Case(shape=(1, 24, 19, 37), out_channels=24, groups=24, kernel=7, padding=3),
+        Case(shape=(2, 16, 17, 18), out_channels=16, groups=16, kernel=5, stride=2, padding=2),
+        Case(shape=(2, 5, 9, 11), out_channels=10, groups=5, kernel=(2, 3), dilation=2, offset=1),
+        Case(shape=(2, 32, 9, 11), out_channels=32, groups=8, bias=False),
+        Case("pool", shape=(2, 24, 11, 16)),
+        Case("pool", shape=(2, 7, 12, 14), stride=2, ceil_mode=True, count_include_pad=False),
+    ],
+    "sm90": DENSE,
+    "sm80": DENSE,
+    "gather": [
+        Case(shape=(2, 24, 13, 17), out_channels=20),
+        Case(shape=(2, 6, 15, 18), out_channels=9, groups=3, stride=2, dilation=2, offset=1),
+        Case("pool", stride=2, ceil_mode=True),
+    ],
+}
+PRECISIONS = [
+    {"dtype": torch.bfloat16},
+    {"dtype": torch.float16},
+    {"dtype": torch.float32, "tf32": True},
+    {"dtype": torch.float64},
+]
+
+
+def tour(device, family):
+    """The shapes of a family, in each precision and layout in which it serves them."""
+    on_gpu = device != "cpu"
+    if not on_gpu and family == "sm80":  # the same shapes as sm90
+        return []
+    cases = [
+        shape.but(device=device, layout=layout, weight_layout=layout, holes=0.1, **precision)
+        for shape in SHAPES[family]
+        for precision in PRECISIONS
+        for layout in ("nchw", "nhwc")
+    ]
+    if on_gpu:
+        forced = (case.but(family=family) for case in cases if gpu_runs(family))
+        cases = [case for case in forced if case.served_by() == family]
+    return cases
+
+
+def on_cpu(tensors):
+    return {name: tensor.cpu() for name, tensor in tensors.items()}
+
+
+def main(families):
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    far_taps = Case(device=device, shape=(1, 512, 40, 53), out_channels=16, padding=12, dilation=12)
+    stops = {family: tour(device, family) for family in families or FAMILIES}
+    if not families or "gather" in families:
+        stops["far taps"] = [far_taps, far_taps.but(dtype=torch.bfloat16, layout="nhwc")]
+    wrong = 0
+    for name, cases in stops.items():
+        start = time.perf_counter()
+        for case in cases:
+            tensors = case.tensors(margin=0)
+            try:
+                results = on_cpu(case.run(tensors))
+            except RuntimeError as error:
+                raise SystemExit(f"{case}: {error}") from None
+            if problem := report(case, on_cpu(tensors), results):
+                wrong += 1
+                print(problem, flush=True)
+        seconds = time.perf_counter() - start
+        print(f"{name}: {len(cases)} cases on {device} in {seconds:.1f} s", flush=True)
+    return f"{wrong} cases are wrong" if wrong else 0
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(2)
+    sys.exit(main(sys.argv[1:]))
