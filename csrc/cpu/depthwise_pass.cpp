@@ -1,0 +1,161 @@
+// Depthwise layers and pooling: a stencil on the patch, and the gradient of the tap table.
+#include "cpu/parts.h"
+#include "cpu/patch.h"
+#include "cpu/primitives.h"
+#include "cpu/threads.h"
+
+namespace daconv::cpu {
+namespace {
+
+// As [tap][channel]. Pooling's taps share one row of ones.
+template <typename Real>
+struct TapFilter {
+  explicit TapFilter(const Pass& pass)
+      : stride(pass.filter ? padded_stride<Real>(pass.groups) : 0),
+        scratch(stride * pass.sweep.taps() + pass.groups, 1) {
+    if (!pass.filter) return;
+    const std::vector<int64_t> offsets = pass.filter_tap_offsets();
+    with_element_type<Real>(pass.filter.dtype, [&](auto type) {
+      const auto* filter = static_cast<const decltype(type)*>(pass.filter.view.data);
+      for (int c = 0; c < pass.groups; ++c) {
+        Real* to = scratch.data() + c;
+        for (const int64_t offset : offsets) {
+          *std::exchange(to, to + stride) =
+              static_cast<Real>(filter[c * pass.filter_group + offset]);
+        }
+      }
+    });
+  }
+
+  int64_t stride;
+  Scratch<Real> scratch;
+};
+
+// Smaller tiles where the threads would otherwise lack tasks.
+Tiling plan_tiles(const Sweep& sweep, TileLimits limits, int64_t tasks_per_tile, int threads) {
+  constexpr int kFewestPixels = 64;
+  for (;; limits.pixels /= 2) {
+    const Tiling tiling(sweep, limits);
+    if (enough_tasks(tiling.count() * tasks_per_tile, threads) || limits.pixels <= kFewestPixels) {
+      return tiling;
+    }
+  }
+}
+
+constexpr TileLimits kColumnLaneTile{1024, 320};
+constexpr TileLimits kChannelLaneTile{256, 32};
+constexpr int kChannelLaneChannels = 128;
+
+// Follows the target's layout, unless that would leave most lanes empty.
+bool wants_channel_lanes(const Pass& pass, int lanes) {
+  const auto used = [&](int count) { return static_cast<double>(count) / round_up(count, lanes); };
+  const double preference = pass.target.view.c == 1 ? 3.0 : 0.5;
+  return preference * used(pass.groups) > used(pass.sweep.x.targets);
+}
+
+}  // namespace
+
+template <typename Real>
+void run_depthwise(const Pass& pass) {
+  const Kernels<Real>& k = kernels<Real>();
+  const bool channel_lanes = wants_channel_lanes(pass, k.lanes);
+  const Parts bands =
+      even_parts(pass.groups, channel_lanes ? kChannelLaneChannels : kChannelUnit, kChannelUnit);
+  const int threads = threads_for(pass.multiply_adds());
+  const Tiling tiling = plan_tiles(pass.sweep, channel_lanes ? kChannelLaneTile : kColumnLaneTile,
+                                   bands.count(), threads);
+  const TapFilter<Real> filter(pass);
+  const Scratch<Real> bias = load_bias<Real>(pass);
+  const int taps = pass.sweep.taps();
+
+  share_tasks(tiling.count() * bands.count(), threads, [&](Tasks& tasks) {
+    const Tile& largest = tiling.largest();
+    Patch<Real> patch(pass.sweep, largest, bands.size, channel_lanes);
+    const TileBuffer<Real> table(largest, taps, channel_lanes ? Lanes::kPixels : Lanes::kColumns);
+    const TileBuffer<Real> sums(largest, bands.size,
+                                channel_lanes ? Lanes::kChannels : Lanes::kColumns);
+    while (tasks.next()) {
+      int64_t index = tasks.index();
+      const Range band = bands.take(index);
+      const Tile tile = tiling[index];
+      if (patch.move_to(tile)) table.load_table(pass, tile);
+      patch.load(pass.source, band.first, band.count);
+
+      const Real* weights = filter.scratch.data() + band.first;
+      const Real* starts = bias.data() + band.first;
+      const View table_view = table.view(tile), sums_view = sums.view(tile);
+      for (int n = 0; n < tile.samples; ++n) {
+        for (int y = 0; y < tile.rows; ++y) {
+          const Real* tap_weights = table_view.at<Real>(n, 0, y, 0);
+          Real* result = sums_view.at<Real>(n, 0, y, 0);
+          if (channel_lanes) {
+            k.stencil({{taps, tile.columns, band.count, patch.at(n, 0, y), patch.view().x,
+                        patch.tap_offsets(), tap_weights, table.stride()},
+                       weights,
+                       filter.stride,
+                       nullptr,
+                       starts,
+                       result,
+                       sums.stride()});
+          } else {
+            k.stencil({{taps, band.count, tile.columns, patch.at(n, 0, y), patch.view().c,
+                        patch.tap_offsets(), weights, filter.stride},
+                       tap_weights,
+                       table.stride(),
+                       starts,
+                       nullptr,
+                       result,
+                       sums.stride()});
+          }
+        }
+      }
+      sums.store(pass.target, tile, band.first, band.count);
+    }
+  });
+}
+
+// The sum is over channels, so the lanes are pixels in either layout.
+template <typename Real>
+void depthwise_tap_gradient(const Pass& pass, const Image& grad_taps) {
+  const Parts bands{pass.groups, std::min(pass.groups, kChannelUnit)};
+  const int threads = threads_for(pass.multiply_adds());
+  const Tiling tiling = plan_tiles(pass.sweep, kColumnLaneTile, 1, threads);
+  const TapFilter<Real> filter(pass);
+  const int taps = pass.sweep.taps();
+
+  share_tasks(tiling.count(), threads, [&](Tasks& tasks) {
+    Patch<Real> patch(pass.sweep, tiling.largest(), bands.size, false);
+    const TileBuffer<Real> grad(tiling.largest(), bands.size, Lanes::kColumns);
+    const TileBuffer<Real> sums(tiling.largest(), taps, Lanes::kColumns);
+    while (tasks.next()) {
+      const Tile tile = tiling[tasks.index()];
+      const View grad_view = grad.view(tile), sums_view = sums.view(tile);
+      patch.move_to(tile);
+      sums.fill(0);
+      for (int i = 0; i < bands.count(); ++i) {
+        const Range band = bands[i];
+        patch.load(pass.source, band.first, band.count);
+        grad.load(pass.target, tile, band.first, band.count);
+        for (int n = 0; n < tile.samples; ++n) {
+          for (int y = 0; y < tile.rows; ++y) {
+            kernels<Real>().stencil_gradient(
+                {{taps, band.count, tile.columns, patch.at(n, 0, y), patch.view().c,
+                  patch.tap_offsets(), filter.scratch.data() + band.first, filter.stride},
+                 grad_view.at<Real>(n, 0, y, 0),
+                 grad.stride(),
+                 sums_view.at<Real>(n, 0, y, 0),
+                 sums.stride()});
+          }
+        }
+      }
+      sums.store(grad_taps, tile, 0, taps);
+    }
+  });
+}
+
+template void run_depthwise<float>(const Pass&);
+template void run_depthwise<double>(const Pass&);
+template void depthwise_tap_gradient<float>(const Pass&, const Image&);
+template void depthwise_tap_gradient<double>(const Pass&, const Image&);
+
+}  // namespace daconv::cpu

@@ -1,0 +1,64 @@
+#include "cpu/image.h"
+
+#include <array>
+#include <utility>
+
+namespace daconv::cpu {
+namespace {
+
+using Runs = std::array<Run, 4>;
+
+// Innermost first: in the target's order, with neighbours joined where both layouts allow.
+Runs ordered_runs(const Runs& dimensions) {
+  Runs sorted{};
+  size_t count = 0;
+  for (const Run& run : dimensions) {
+    if (run.count == 1) continue;
+    size_t i = count++;
+    for (; i > 0 && sorted[i - 1].to > run.to; --i) sorted[i] = sorted[i - 1];
+    sorted[i] = run;
+  }
+  Runs runs{sorted[0], Run{1, 0, 0}, Run{1, 0, 0}, Run{1, 0, 0}};
+  if (count == 0) runs[0].count = 1;
+  for (size_t i = 1, last = 0; i < count; ++i) {
+    Run& inner = runs[last];
+    if (sorted[i].from == inner.count * inner.from && sorted[i].to == inner.count * inner.to) {
+      inner.count *= sorted[i].count;
+    } else {
+      runs[++last] = sorted[i];
+    }
+  }
+  // The kernel transposes when the source is contiguous along the middle run.
+  for (size_t i = 2; i < runs.size(); ++i) {
+    if (runs[i].from == 1) std::swap(runs[1], runs[i]);
+  }
+  return runs;
+}
+
+}  // namespace
+
+Image table_image(const void* data, const Geometry& geometry, DType input_type) {
+  const int64_t area = geometry.out_area();
+  return {{const_cast<void*>(data), area * geometry.taps(), area, geometry.x.out, 1},
+          input_type == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32};
+}
+
+Image channel_image(const void* data, DType dtype) {
+  return {{const_cast<void*>(data), 0, 1, 0, 0}, dtype};
+}
+
+void copy_box(void (*kernel)(DType, const Copy&), DType tensor_type, const Image& from,
+              const Image& to, const Extent& extent) {
+  const View& a = from.view;
+  const View& b = to.view;
+  const Runs runs = ordered_runs({Run{extent.columns, a.x, b.x}, Run{extent.rows, a.y, b.y},
+                                  Run{extent.channels, a.c, b.c}, Run{extent.samples, a.n, b.n}});
+  for (int64_t i = 0; i < runs[3].count; ++i) {
+    kernel(tensor_type,
+           {static_cast<const char*>(a.data) + i * runs[3].from * element_bytes(from.dtype),
+            static_cast<char*>(b.data) + i * runs[3].to * element_bytes(to.dtype), runs[2], runs[1],
+            runs[0]});
+  }
+}
+
+}  // namespace daconv::cpu

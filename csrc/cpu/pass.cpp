@@ -1,0 +1,79 @@
+#include "cpu/pass.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace daconv::cpu {
+namespace {
+
+// From the input positions phase, phase + stride, ... to the outputs that read them.
+Walk backward_walk(const Axis& axis, int phase) {
+  Walk walk{ceil_div(axis.in - phase, axis.stride), axis.out, 1, {}};
+  for (int index = 0; index < axis.kernel; ++index) {
+    const int shifted = phase - axis.tap(0, index);
+    if (shifted % axis.stride == 0) walk.taps.push_back({index, shifted / axis.stride});
+  }
+  return walk;
+}
+
+}  // namespace
+
+Walk forward_walk(const Axis& axis) {
+  Walk walk{axis.out, axis.in, axis.stride, {}};
+  walk.taps.reserve(axis.kernel);
+  for (int index = 0; index < axis.kernel; ++index)
+    walk.taps.push_back({index, axis.tap(0, index)});
+  return walk;
+}
+
+double Pass::multiply_adds() const {
+  // Moving an element costs about as much as this many, and dominates narrow layers.
+  constexpr double kMove = 16;
+  const double per_group =
+      (sweep.taps() * (outputs + kMove / 4) + kMove) * inputs + kMove * outputs;
+  return static_cast<double>(sweep.pixels()) * groups * per_group;
+}
+
+std::vector<int64_t> Pass::filter_tap_offsets() const {
+  std::vector<int64_t> offsets(sweep.taps());
+  for (int tap = 0; tap < sweep.taps(); ++tap) {
+    offsets[tap] = filter.view.offset(0, 0, sweep.y_tap(tap).index, sweep.x_tap(tap).index);
+  }
+  return offsets;
+}
+
+Pass forward_pass(const ConvArgs& args) {
+  const ConvShape& s = args.shape;
+  const Geometry& g = s.geometry;
+  return {{g.batch, forward_walk(g.y), forward_walk(g.x)},
+          s.groups,
+          s.group_inputs(),
+          s.group_outputs(),
+          {args.input, s.dtype},
+          {args.output, s.dtype},
+          {args.weight, s.dtype},
+          s.group_outputs() * args.weight.n,
+          channel_image(args.bias, s.dtype),
+          table_image(args.taps, g, s.dtype),
+          g.x.kernel,
+          false};
+}
+
+void for_each_input_gradient_pass(const ConvGradArgs& args,
+                                  const std::function<void(const Pass&)>& run) {
+  const Geometry& g = args.shape.geometry;
+  Pass pass = forward_pass({args.shape, args.grad_output, args.weight, args.taps, nullptr, {}});
+  std::swap(pass.inputs, pass.outputs);
+  std::swap(pass.filter.view.n, pass.filter.view.c);
+  pass.table_at_source = true;
+  const Image gradient{args.grad_input, args.shape.dtype};
+  for (int y = 0; y < std::min(g.y.stride, g.y.in); ++y) {
+    for (int x = 0; x < std::min(g.x.stride, g.x.in); ++x) {
+      pass.sweep = {g.batch, backward_walk(g.y, y), backward_walk(g.x, x)};
+      pass.target = gradient.from(0, 0, y, x).every(g.y.stride, g.x.stride);
+      run(pass);
+    }
+  }
+}
+
+}  // namespace daconv::cpu

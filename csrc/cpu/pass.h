@@ -1,0 +1,62 @@
+// The forward pass and the input gradient as one kind of job:
+//   target[o][p] = bias[o] + sum over taps t and channels c of filter * table * source[c][tap(p,
+//   t)]
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "cpu/image.h"
+#include "params.h"
+
+namespace daconv::cpu {
+
+// Along one axis, tap i of target position p reads the source at p * step + taps[i].offset.
+struct Walk {
+  struct Tap {
+    int index;  // in the filter
+    int offset;
+  };
+
+  int targets, sources, step;
+  std::vector<Tap> taps;  // offsets only rise, or only fall
+};
+
+Walk forward_walk(const Axis& axis);
+
+struct Sweep {
+  int batch;
+  Walk y, x;
+
+  int taps() const { return static_cast<int>(y.taps.size() * x.taps.size()); }
+  const Walk::Tap& y_tap(int tap) const { return y.taps[tap / x.taps.size()]; }
+  const Walk::Tap& x_tap(int tap) const { return x.taps[tap % x.taps.size()]; }
+  int64_t pixels() const { return int64_t{batch} * y.targets * x.targets; }
+};
+
+struct Pass {
+  Sweep sweep;
+  int groups, inputs, outputs;  // channels of the source and of the target, in one group
+  Image source, target;
+  Image filter;  // (output, input, row, column) of group 0; absent for pooling
+  int64_t filter_group;
+  Image bias;
+  Image table;
+  int kernel_width;
+  bool table_at_source;  // the table's pixels are those of the source, not of the target
+
+  bool depthwise() const { return inputs == 1 && outputs == 1; }
+  double multiply_adds() const;
+  // Where each tap lies within one output's and one input's part of the filter.
+  std::vector<int64_t> filter_tap_offsets() const;
+};
+
+Pass forward_pass(const ConvArgs& args);
+
+// One pass for each phase of the stride. Between them they write every element of the gradient
+// once.
+void for_each_input_gradient_pass(const ConvGradArgs& args,
+                                  const std::function<void(const Pass&)>& run);
+
+}  // namespace daconv::cpu

@@ -1,0 +1,165 @@
+// The hot loops, compiled once for each instruction set. They work on whole vectors of scratch
+// memory, which is padded to allow that; only the copies touch tensors.
+#pragma once
+
+#include <torch/headeronly/util/BFloat16.h>
+#include <torch/headeronly/util/Half.h>
+
+// The loops' own includes are here, so that they are compiled for the baseline instruction set.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "params.h"
+#include "similarity_rules.h"
+
+namespace daconv::cpu {
+
+// Rows of a matrix product that are held in registers together.
+constexpr int kBlockRows = 6;
+
+// One dimension of a copy, with its strides.
+struct Run {
+  int64_t count, from, to;
+};
+
+struct Copy {
+  const void* from;
+  void* to;
+  Run outer, middle, inner;
+};
+
+// result[row][lane] = start + sum over k of left[row][k] * right[k][lane]
+template <typename Real>
+struct Product {
+  int rows, depth, lanes;
+  const Real* left;
+  int64_t left_block, left_row, left_depth;  // strides: of kBlockRows rows, within those, of k
+  const Real* right;
+  int64_t right_depth;
+  Real* result;
+  int64_t result_row;
+  const Real* row_start;  // null to add to the result
+};
+
+// Supplies lanes from `skip` onwards of the vector at `lane`, whose lane 0 would lie at `source`.
+struct Piece {
+  int lane, skip;
+  int64_t source;
+};
+
+// columns[tap][channel][lane] = weights[tap][lane] * patch[channel][tap's offset + lane's source]
+template <typename Real>
+struct Weighing {
+  int taps, channels;
+  const Piece* first;
+  const Piece* last;
+  const Real* patch;
+  int64_t patch_channel;
+  const int64_t* tap_offsets;
+  const Real* weights;
+  int64_t weights_tap;
+  Real* columns;  // starts at the first piece's lane
+  int64_t columns_row;
+};
+
+// The terms by_row[tap][row] * patch[tap's offset + row][lane]. Rows are channels and lanes are
+// pixels, or the other way round.
+template <typename Real>
+struct StencilTerms {
+  int taps, rows, lanes;
+  const Real* patch;
+  int64_t patch_row;
+  const int64_t* tap_offsets;
+  const Real* by_row;
+  int64_t by_row_tap;
+};
+
+// result[row][lane] = starts + sum over taps of term * by_lane[tap][lane]
+template <typename Real>
+struct Stencil {
+  StencilTerms<Real> terms;
+  const Real* by_lane;
+  int64_t by_lane_tap;
+  const Real* row_start;   // or null
+  const Real* lane_start;  // or null
+  Real* result;
+  int64_t result_row;
+};
+
+// The stencil's gradient in `by_lane`: result[tap][lane] += sum over rows of term * grad[row][lane]
+template <typename Real>
+struct StencilGradient {
+  StencilTerms<Real> terms;
+  const Real* grad;
+  int64_t grad_row;
+  Real* result;
+  int64_t result_tap;
+};
+
+// result[row][lane] = exp(-alpha * distance(centres[row][lane], taps[row][lane]))
+template <typename Real>
+struct Likeness {
+  int rows, lanes;
+  const Real* centres;
+  const Real* taps;
+  int64_t patch_row;
+  Real alpha, missing;
+  Real* result;
+  int64_t result_row;
+};
+
+template <typename Real>
+struct Kernels {
+  int lanes;        // in a vector
+  int block_lanes;  // held in registers together
+  void (*load)(DType tensor_type, const Copy&);
+  void (*store)(DType tensor_type, const Copy&);
+  void (*multiply)(const Product<Real>&);
+  void (*weigh)(const Weighing<Real>&);
+  void (*stencil)(const Stencil<Real>&);
+  void (*stencil_gradient)(const StencilGradient<Real>&);
+  void (*likeness)(const Likeness<Real>&);
+};
+
+struct InstructionSet {
+  Kernels<float> for_float;
+  Kernels<double> for_double;
+};
+
+#if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
+#define DACONV_X86
+InstructionSet avx512_kernels();
+InstructionSet avx2_kernels();
+#endif
+InstructionSet baseline_kernels();
+
+// The widest that the processor has and ATEN_CPU_CAPABILITY allows.
+const InstructionSet& instruction_set();
+
+template <typename Real>
+const Kernels<Real>& kernels() {
+  if constexpr (std::is_same_v<Real, float>) {
+    return instruction_set().for_float;
+  } else {
+    return instruction_set().for_double;
+  }
+}
+
+template <typename Real>
+constexpr DType kDTypeOf = std::is_same_v<Real, float> ? DType::kFloat32 : DType::kFloat64;
+
+// The element type of a tensor whose sums are taken in `Real`: calls `call(Element{})`.
+template <typename Real, typename Call>
+void with_element_type([[maybe_unused]] DType dtype, const Call& call) {
+  if constexpr (std::is_same_v<Real, float>) {
+    if (dtype == DType::kBFloat16) return call(c10::BFloat16{});
+    if (dtype == DType::kFloat16) return call(c10::Half{});
+  }
+  call(Real{});
+}
+
+}  // namespace daconv::cpu
