@@ -39,6 +39,7 @@ print(f"daconv: building for {plan.summary}", file=sys.stderr)
 
 setup(
     license="MIT",
+    zip_safe=False,  # older setuptools would install a zipped egg
     ext_modules=[make_extension(plan, recipe)],  # torch's CUDAExtension, or CppExtension
     cmdclass={"build_ext": BuildForCheckoutToo},
     # setuptools would overlook changed flags and headers. With ninja, builds stay incremental.
