@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from daconv.doctor import run_doctor
+
 
 def demo(options: argparse.Namespace) -> int | str:
     if not (find_spec("matplotlib") and find_spec("skimage")):
@@ -33,6 +35,10 @@ def main(arguments: Sequence[str] | None = None) -> int | str:
         help="where to save the picture (default: %(default)s)",
     )
     command.set_defaults(run=demo)
+
+    summary = "report the installation, check it, and explain any problem"
+    command = commands.add_parser("doctor", help=summary, description=summary)
+    command.set_defaults(run=lambda _: run_doctor())
 
     options = parser.parse_args(arguments)
     outcome: int | str = options.run(options)
