@@ -7,10 +7,12 @@ from daconv._extension import load_extension
 __all__ = [
     "DepthAwareAvgPool2d",
     "DepthAwareConv2d",
+    "convert",
     "depth_aware_avg_pool2d",
     "depth_aware_conv2d",
     "depth_similarity",
     "kernel_family",
+    "read_depth",
     "weighted_conv2d",
 ]
 
@@ -27,6 +29,8 @@ except ImportError as error:
             raise AttributeError(f"module 'daconv' has no attribute {name!r}")
 
 else:
+    from daconv.conversion import convert
+    from daconv.depth_files import read_depth
     from daconv.functional import (
         depth_aware_avg_pool2d,
         depth_aware_conv2d,

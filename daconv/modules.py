@@ -88,9 +88,12 @@ class DepthAwareConv2d(_DepthAware, nn.Conv2d):
             device,
             dtype,
         )
+        self._init_depth(alpha, learn_alpha, missing)
+
+    def _init_depth(self, alpha: float | Tensor, learn_alpha: bool, missing: float | None) -> None:
         if learn_alpha and isinstance(alpha, Tensor):
             alpha = alpha.detach().clone()
-        self._set_depth_options(alpha, missing, window[0] * window[1])
+        self._set_depth_options(alpha, missing, math.prod(self.kernel_size))
         self.learn_alpha = learn_alpha
         self.log_alpha = None
         if learn_alpha:
