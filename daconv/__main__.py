@@ -1,11 +1,13 @@
 """The command line: `python -m daconv`."""
 
 import argparse
+import math
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from daconv.depth_files import UNITS_PER_METRE, parse_units
 from daconv.doctor import run_doctor
 
 
@@ -14,9 +16,17 @@ def demo(options: argparse.Namespace) -> int | str:
         return "The demo needs two more packages: pip install matplotlib scikit-image"
     if not options.output.parent.is_dir():
         return f"Cannot save the picture: there is no folder {options.output.parent}"
-    from daconv.demo import motorcycle, run
+    if options.rgb and not options.depth:
+        return "Give two files: the colour image, and then its depth map."
+    if not 0 <= options.alpha < math.inf:
+        return f"--alpha must be finite and at least 0, not {options.alpha}"
+    from daconv.demo import motorcycle, read_pair, run
 
-    if not run(*motorcycle(), options.output):
+    try:
+        pair = read_pair(options.rgb, options.depth, options.units) if options.rgb else motorcycle()
+    except (ImportError, OSError, ValueError) as error:
+        return str(error)
+    if not run(*pair, options.output, options.alpha):
         return "The error is larger than rounding explains."
     return 0
 
@@ -28,6 +38,14 @@ def main(arguments: Sequence[str] | None = None) -> int | str:
 
     summary = "check, time and draw a depth-aware layer on a real RGB-D pair"
     command = commands.add_parser("demo", help=summary, description=summary)
+    command.add_argument("rgb", nargs="?", type=Path, help="a colour image (default: a sample)")
+    command.add_argument("depth", nargs="?", type=Path, help="its depth map")
+    command.add_argument(
+        "--units",
+        type=parse_units,
+        help=f"of the depth map: {', '.join(UNITS_PER_METRE)}, or stored units per metre",
+    )
+    command.add_argument("--alpha", type=float, default=8.3, help="per metre (default: 8.3)")
     command.add_argument(
         "--output",
         type=Path,

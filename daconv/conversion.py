@@ -128,7 +128,7 @@ class _Converted(nn.Module):
         parts = vars(type(self)).get("_parts")
         if parts is None:
             return super().__reduce_ex__(protocol)
-        return _blank, parts, self.__getstate__()
+        return _blank, parts, self.__getstate__()  # type: ignore[no-untyped-call]
 
 
 class _ConvertedModel(_Converted):

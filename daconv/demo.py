@@ -1,5 +1,6 @@
 """`python -m daconv demo`: a layer on a real RGB-D pair, checked, timed and drawn."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 import daconv
 from daconv import _plain
 from daconv._window import NO_DIVISOR, conv_window
+from daconv.functional import DEFAULT_ALPHA
 
 # The calibration of scikit-image's reduced copy of the Middlebury 2014 "Motorcycle" scene.
 FOCAL_PIXELS = 994.978
@@ -19,6 +21,7 @@ BASELINE_METRES = 0.193001
 DISPARITY_OFFSET = 31.086
 
 BLUR_SIZE = 15
+MAX_PIXELS = 1_000_000  # the blur's table takes 900 bytes a pixel
 CHECKED_SIZE = 192  # the definition needs much memory, so it sees a central crop of this size
 ALLOWED_ERROR = {torch.float32: 1e-4, torch.bfloat16: 2e-2}
 
@@ -30,6 +33,50 @@ def motorcycle() -> tuple[Tensor, Tensor]:
     left, _, disparity = map(torch.tensor, stereo_motorcycle())
     metres = FOCAL_PIXELS * BASELINE_METRES / (disparity + DISPARITY_OFFSET)
     return left.permute(2, 0, 1) / 255, metres.where(disparity.isfinite(), torch.nan)[None]
+
+
+def read_pair(rgb: Path, depth: Path, units: str | float | None) -> tuple[Tensor, Tensor]:
+    """As `motorcycle`, from files. Both come at the depth map's size, reduced if that is large."""
+    import numpy as np
+    from PIL import Image
+
+    metres = daconv.read_depth(depth, units)
+    try:
+        with Image.open(rgb) as file:
+            image = file.convert("RGB")
+    except OSError as error:
+        raise ValueError(f"cannot read colour from {rgb}: {error}") from None
+    _, height, width = metres.shape
+    if not math.isclose(image.width / image.height, width / height, rel_tol=0.02):
+        raise ValueError(
+            f"{rgb} is {image.width}x{image.height}, but {depth} is {width}x{height}. They must "
+            "show the same view: register depth to the colour camera first."
+        )
+    step = math.ceil(math.sqrt(height * width / MAX_PIXELS))
+    metres = metres[:, ::step, ::step].contiguous()
+    image = image.resize((metres.size(2), metres.size(1)))
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1) / 255, metres
+
+
+def mean_off_centre_weight(depth: Tensor, alpha: float) -> float:
+    """Over 3x3 neighbours that are both known, since holes have weight 1 whatever alpha is."""
+    weights = daconv.depth_similarity(depth, 3, padding=1, alpha=alpha)[0].flatten(1)
+    known = F.unfold(depth.isfinite().float(), 3, padding=1).bool()
+    counted = known & known[4]
+    counted[4] = False
+    return weights[counted].mean().item()
+
+
+def weights_report(depth: Tensor, alpha: float) -> str:
+    def means(alpha: float) -> str:
+        strides = (depth[:, ::stride, ::stride] for stride in (1, 8))
+        return " / ".join(f"{mean_off_centre_weight(each, alpha):.2f}" for each in strides)
+
+    others = ", ".join(f"{means(other)} at {other:.3g}" for other in (alpha / 10, alpha * 10))
+    return (
+        f"Weights   {means(alpha)} at alpha {alpha:.3g} ({others})\n"
+        "          (mean off-centre weight between known pixels, at this size / at one eighth)"
+    )
 
 
 def centre_crop(image: Tensor) -> Tensor:
@@ -87,7 +134,7 @@ def timing(layer: nn.Module, features: Tensor, *depth: Tensor) -> str:
     return f"{forward:.2f} ms forward, {milliseconds(train, features.is_cuda):.2f} ms with backward"
 
 
-def save_picture(colour: Tensor, depth: Tensor, path: Path) -> None:
+def save_picture(colour: Tensor, depth: Tensor, path: Path, alpha: float) -> None:
     from matplotlib import colormaps
     from matplotlib.figure import Figure
 
@@ -98,7 +145,7 @@ def save_picture(colour: Tensor, depth: Tensor, path: Path) -> None:
         "Depth (black is unknown)": depth,
         f"Plain {blur}: everything runs together": F.avg_pool2d(colour, *window),
         f"Depth-aware {blur}: objects stay apart": daconv.depth_aware_avg_pool2d(
-            colour, depth, *window
+            colour, depth, *window, alpha=alpha
         ),
     }
     height, width = colour.shape[-2:]
@@ -109,14 +156,15 @@ def save_picture(colour: Tensor, depth: Tensor, path: Path) -> None:
         pixels = image.permute(1, 2, 0).cpu().numpy()
         if image is depth:
             colours = colormaps["viridis_r"].with_extremes(bad="black")
-            shown = axes.imshow(pixels[..., 0], cmap=colours, interpolation="nearest")
+            farthest = depth.nanquantile(0.99).nan_to_num(1).item()  # sensors have far outliers
+            shown = axes.imshow(pixels[..., 0], colours, vmax=farthest, interpolation="nearest")
             figure.colorbar(shown, label="metres")
         else:
             axes.imshow(pixels.clip(0, 1))
     figure.savefig(path, dpi=110)
 
 
-def run(colour: Tensor, depth: Tensor, picture: Path) -> bool:
+def run(colour: Tensor, depth: Tensor, picture: Path, alpha: float = DEFAULT_ALPHA) -> bool:
     """Takes (3, H, W) colour and (1, H, W) metres. Says whether the layer matched the formula."""
     from daconv import _C
 
@@ -129,7 +177,9 @@ def run(colour: Tensor, depth: Tensor, picture: Path) -> bool:
     torch.manual_seed(0)
     features = torch.einsum("fc,chw->hwf", torch.randn(channels, 3, device=device), colour - 0.5)
     features = features.to(dtype).contiguous()[None].permute(0, 3, 1, 2).requires_grad_()
-    aware = daconv.DepthAwareConv2d(channels, channels, 3, padding=1, device=device, dtype=dtype)
+    aware = daconv.DepthAwareConv2d(
+        channels, channels, 3, padding=1, device=device, dtype=dtype, alpha=alpha
+    )
     plain = nn.Conv2d(channels, channels, 3, padding=1, device=device, dtype=dtype)
     for layer in (aware, plain):
         layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
@@ -139,6 +189,7 @@ def run(colour: Tensor, depth: Tensor, picture: Path) -> bool:
     holes = 1 - known.numel() / depth.numel()
     family = daconv.kernel_family(features, aware.weight, padding=1)
     print(f"Image     {depth.size(2)}x{depth.size(1)}, depth {reach}{holes:.1%} unknown")
+    print(weights_report(depth, alpha))
     print(f"Layer     3x3, {channels} to {channels} channels, {dtype}, channels-last")
     print(f"Back end  {family}" + (f" on {torch.cuda.get_device_name()}" if on_gpu else ""))
 
@@ -147,6 +198,6 @@ def run(colour: Tensor, depth: Tensor, picture: Path) -> bool:
     print("          (against the float64 definition on a central crop, relative to the maximum)")
     print(f"Time      DepthAwareConv2d  {timing(aware, features, depth[None])}")
     print(f"          nn.Conv2d         {timing(plain, features)}")
-    save_picture(colour, depth, picture)
+    save_picture(colour, depth, picture, alpha)
     print(f"Picture   {picture}")
     return all(error <= ALLOWED_ERROR[dtype] for error in found.values())

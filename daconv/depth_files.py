@@ -49,6 +49,11 @@ def read_depth(path: str | os.PathLike[str], units: str | float | None = None) -
     return metres.masked_fill(saturated | (metres == 0) | ~metres.isfinite(), math.nan)[None]
 
 
+def parse_units(text: str) -> str | float:
+    """`units` from a command line."""
+    return text.lower() if text.isalpha() else float(text)
+
+
 def _units_per_metre(units: object) -> float:
     if units is None:
         return 1

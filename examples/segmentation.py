@@ -27,6 +27,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 import daconv
+from daconv.depth_files import parse_units
 
 DEPTH_AWARE_LAYERS = ["conv?_1", "fc6"]
 OUTPUT_STRIDE = 8
@@ -330,10 +331,6 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise ValueError(text)
     return int(text)
-
-
-def parse_units(text: str) -> str | float:
-    return text if text.isalpha() else float(text)
 
 
 def main(args: argparse.Namespace) -> None:
