@@ -47,18 +47,24 @@ def _run_kernel(op: Callable[..., Any], *args: Any) -> Any:
 
 
 def _with_gradients(op: Any, differentiable: Callable[..., Any]) -> Callable[..., Any]:
-    """Registers the operator's autograd kernel, and returns it for calls that skip dispatch."""
+    """Registers the operator's autograd kernel. Returns a quicker way to call the operator."""
     name = op.name().removeprefix("daconv::")
     plain = getattr(_plain, name)
 
-    def call(*args: Any) -> Any:
+    def autograd_kernel(*args: Any) -> Any:
         if _needs_plain_form():
             return plain(*args)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
             return differentiable(*args)
         return _run_kernel(op, *args)
 
-    library.impl(name, call, "Autograd")
+    def call(*args: Any) -> Any:
+        # Only the dispatcher keeps the history of `is_grads_batched` gradients.
+        if torch.is_grad_enabled() and not _needs_plain_form():
+            return op(*args)
+        return autograd_kernel(*args)
+
+    library.impl(name, autograd_kernel, "Autograd")
     return call
 
 
@@ -166,24 +172,28 @@ def _is_worth_saving(input: Tensor, taps: Tensor, window: Window) -> bool:
     return input_bytes >= _INPUT_TO_SAVED_TABLE * window[0] * window[1] * taps.element_size()
 
 
+def _both_kernels(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    depth: Tensor,
+    alpha_tensor: Tensor | None,
+    options: tuple[Sequence[Any], Sequence[Any]],
+) -> tuple[Tensor, Tensor]:
+    taps = _SIMILARITY(depth, alpha_tensor, *options[0])
+    return _CONV_FORWARD(input, taps, weight, bias, *options[1]), taps
+
+
 class DepthAware(Function):
     """similarity and then conv_forward as one node, which halves the host's work."""
 
     @staticmethod
-    def forward(
-        ctx: Any,
-        input: Tensor,
-        weight: Tensor | None,
-        bias: Tensor | None,
-        depth: Tensor,
-        alpha_tensor: Tensor | None,
-        options: tuple[Sequence[Any], Sequence[Any]],
-    ) -> Any:
-        table_options, conv_options = ctx.options = options
-        taps = _run_kernel(_SIMILARITY, depth, alpha_tensor, *table_options)
-        saved_taps = taps if _is_worth_saving(input, taps, conv_options[0]) else None
+    def forward(ctx: Any, *args: Any) -> Any:
+        input, weight, _, depth, alpha_tensor, ctx.options = args
+        output, taps = _run_kernel(_both_kernels, *args)
+        saved_taps = taps if _is_worth_saving(input, taps, ctx.options[1][0]) else None
         ctx.save_for_backward(input, weight, depth, alpha_tensor, saved_taps)
-        return _run_kernel(_CONV_FORWARD, input, taps, weight, bias, *conv_options)
+        return output
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> Gradients:
@@ -204,6 +214,10 @@ class DepthAware(Function):
         return grad_input, grad_weight, grad_bias, *grads, None
 
 
+# Function.apply spends microseconds on preparing for torch.func, which never comes this way.
+_apply_depth_aware = super(Function, DepthAware).apply  # type: ignore[misc]
+
+
 def similarity_and_conv(
     input: Tensor,
     weight: Tensor | None,
@@ -217,8 +231,7 @@ def similarity_and_conv(
         taps = similarity(depth, alpha_tensor, *table_options)
         taps = taps if input.dtype is torch.float64 else taps.float()
         return conv_forward(input, taps, weight, bias, *conv_options)
-    tensors = (input, weight, bias, depth, alpha_tensor)
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
-        return DepthAware.apply(*tensors, (table_options, conv_options))
-    taps = _run_kernel(_SIMILARITY, depth, alpha_tensor, *table_options)
-    return _run_kernel(_CONV_FORWARD, input, taps, weight, bias, *conv_options)
+    args = (input, weight, bias, depth, alpha_tensor, (table_options, conv_options))
+    if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
+        return _apply_depth_aware(*args)
+    return _run_kernel(_both_kernels, *args)[0]

@@ -10,14 +10,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from daconv._window import IMAGE_AND_PADDING, NO_DIVISOR, Axis, Window, axes
+from daconv._window import IMAGE_AND_PADDING, NO_DIVISOR, Axis, Window, axes, output_size
 
 
 def _pad(image: Tensor, window: Window, value: float, beyond: float) -> Tensor:
+    output_size(window, image.shape)  # refuses an image that is too small
     rows, columns = axes(window)
     image = F.pad(image, (columns.before, columns.after, rows.before, rows.after), value=value)
     if rows.overhang or columns.overhang:
         image = F.pad(image, (0, columns.overhang, 0, rows.overhang), value=beyond)
+    # The exporter needs to be told this before it can size the slices.
+    torch._check(image.size(-2) >= rows.span)
+    torch._check(image.size(-1) >= columns.span)
     return image
 
 
@@ -112,7 +116,7 @@ def similarity_backward(
         rows, columns = axes(window)
         # Each centre takes the opposite of its taps' pulls. Windows have distinct centres.
         centres = pulls.new_zeros(
-            len(depth), rows.padded(depth.size(1)), columns.padded(depth.size(2))
+            depth.size(0), rows.padded(depth.size(1)), columns.padded(depth.size(2))
         )
         centres[:, _centre(rows), _centre(columns)] = pulls.sum(1)
         grad_depth = grad_depth - _crop(centres, window)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from daconv import _composite
+from daconv import _composite, _repeats
 from daconv._arguments import (
     batched_depth,
     batched_input,
@@ -69,6 +69,13 @@ def _conv2d(
     alpha: float | Tensor,
     missing: float | None,
 ) -> Tensor:
+    options = (stride, padding, dilation, groups, padding_mode, missing)
+    signature = _repeats.signature_of(input, depth, weight, bias, alpha, options)
+    if signature is not None:
+        output: Tensor | None = _repeats.repeat(signature, input, depth, weight, bias)
+        if output is not None:
+            return output
+
     batch = batched_input(input)
     unbatched = batch is not input
     depth = batched_depth(depth, input)
@@ -83,6 +90,8 @@ def _conv2d(
     output = _composite.depth_aware(
         batch, depth, weight, bias, alpha_tensor, alpha, missing, window, groups, NO_DIVISOR
     )
+    if signature is not None and batch is input:
+        _repeats.remember(signature, input, depth, weight, alpha, missing, window, groups)
     return output.squeeze(0) if unbatched else output
 
 
