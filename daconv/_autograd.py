@@ -1,4 +1,4 @@
-"""Gradients of the four operators, and the choice between their kernels and their plain form.
+"""Gradients of the four operators.
 
 <grad_output, conv(input, taps, weight)> is linear in each argument, so each operator's backward is
 made of the others, to any order.
@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function, forward_ad
+from torch.autograd import Function
 
 from daconv import _plain
 from daconv._ops import library
 from daconv._precision import tf32_allowed
+from daconv._route import needs_plain_form
 from daconv._window import NO_DIVISOR, Window
 
 Gradients = tuple[Tensor | None, ...]
@@ -26,14 +27,6 @@ _CONV_BACKWARD = torch.ops.daconv.conv_backward.default
 # A table is saved for the backward pass if the input is this many times as large. Otherwise
 # (stems, large kernels) it is computed again.
 _INPUT_TO_SAVED_TABLE = 3
-
-
-def _needs_plain_form() -> bool:
-    """Under torch.func and forward mode, an autograd.Function can give silent zeros."""
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        return True
-    tracing = torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()
-    return bool(tracing) and torch.onnx.is_in_onnx_export()
 
 
 def _run_kernel(op: Callable[..., Any], *args: Any) -> Any:
@@ -52,7 +45,7 @@ def _with_gradients(op: Any, differentiable: Callable[..., Any]) -> Callable[...
     plain = getattr(_plain, name)
 
     def autograd_kernel(*args: Any) -> Any:
-        if _needs_plain_form():
+        if needs_plain_form(args[0]):
             return plain(*args)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
             return differentiable(*args)
@@ -60,7 +53,7 @@ def _with_gradients(op: Any, differentiable: Callable[..., Any]) -> Callable[...
 
     def call(*args: Any) -> Any:
         # Only the dispatcher keeps the history of `is_grads_batched` gradients.
-        if torch.is_grad_enabled() and not _needs_plain_form():
+        if torch.is_grad_enabled() and not needs_plain_form(args[0]):
             return op(*args)
         return autograd_kernel(*args)
 
@@ -215,7 +208,7 @@ class DepthAware(Function):
 
 
 # Function.apply spends microseconds on preparing for torch.func, which never comes this way.
-_apply_depth_aware = super(Function, DepthAware).apply  # type: ignore[misc]
+_apply_depth_aware: Callable[..., Any] = super(Function, DepthAware).apply
 
 
 def similarity_and_conv(
@@ -227,7 +220,8 @@ def similarity_and_conv(
     table_options: Sequence[Any],
     conv_options: Sequence[Any],
 ) -> Any:
-    if _needs_plain_form() or (depth.dtype is torch.float64 and input.dtype is not torch.float64):
+    wider_depth = depth.dtype is torch.float64 and input.dtype is not torch.float64
+    if wider_depth or needs_plain_form(input) or torch._C._is_tracing():
         taps = similarity(depth, alpha_tensor, *table_options)
         taps = taps if input.dtype is torch.float64 else taps.float()
         return conv_forward(input, taps, weight, bias, *conv_options)

@@ -1,17 +1,13 @@
-"""What PyTorch needs to know of torch.ops.daconv besides gradients: the shapes of the results,
-the operation counts, and what to run on a device without kernels."""
+"""The shapes of the results of torch.ops.daconv, and its operation counts."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.flop_counter import register_flop_formula
 
-from daconv import _plain
 from daconv._extension import load_extension
-from daconv._warnings import warn_once
 from daconv._window import Window, output_size, table_shape
 
 load_extension()
@@ -82,44 +78,10 @@ def _fake_conv_backward(
     )
 
 
-def _warn_of_no_kernels(device: torch.device) -> None:
-    message = f"there are no kernels for {device.type}"
-    advice = ""
-    if device.type == "cuda" and torch.version.hip:
-        message = "there are no kernels for ROCm"
-    elif device.type == "cuda":
-        message = "this build has no CUDA kernels"
-        advice = (
-            " To get them, install the CUDA toolkit and reinstall daconv with `pip install "
-            "--no-build-isolation`; `python -m daconv doctor` says what is missing."
-        )
-    warn_once(
-        f"no kernels for {device.type}",
-        f"{message}, so plain PyTorch does the work: right, but slower and with more memory."
-        + advice,
-    )
-
-
-def _register(name: str, fake: Callable[..., Any]) -> None:
-    def without_kernels(first: Tensor, *args: Any) -> Any:
-        if first.layout is not torch.strided:
-            raise TypeError(f"daconv: tensors must be dense, not {first.layout}")
-        _warn_of_no_kernels(first.device)
-        results, values = fake(first, *args), getattr(_plain, name)(first, *args)
-        # The compiler relies on the strides that `fake` promises.
-        if isinstance(results, Tensor):
-            return results.copy_(values)
-        return tuple(result.copy_(value) for result, value in zip(results, values, strict=True))
-
-    torch.library.register_fake(f"daconv::{name}", fake, lib=library)
-    library.impl(name, without_kernels, "CompositeExplicitAutograd")
-
-
-_register("similarity", _fake_similarity)
-_register("similarity_backward", _fake_similarity_backward)
-_register("conv_forward", _fake_conv_forward)
-_register("conv_backward", _fake_conv_backward)
-library.impl("family", lambda *args: "plain", "CompositeExplicitAutograd")
+torch.library.register_fake("daconv::similarity", _fake_similarity, lib=library)
+torch.library.register_fake("daconv::similarity_backward", _fake_similarity_backward, lib=library)
+torch.library.register_fake("daconv::conv_forward", _fake_conv_forward, lib=library)
+torch.library.register_fake("daconv::conv_backward", _fake_conv_backward, lib=library)
 
 
 def _product_flops(output: torch.Size, weight: torch.Size | None) -> int:

@@ -9,6 +9,7 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 from daconv._window import IMAGE_AND_PADDING, NO_DIVISOR, Axis, Window, axes, output_size
 
@@ -186,7 +187,7 @@ def conv_backward(
         grad_taps = (grad_columns.to(taps.dtype) * _columns(input, window)).sum(1).contiguous()
     if weight is not None and want_weight:
         columns = (_columns(input, window) * taps[:, None]).to(input.dtype).flatten(1, 2)
-        grad_weight = torch.nn.grad.conv2d_weight(
+        grad_weight = conv2d_weight(
             columns, _as_pointwise(weight).shape, grad_output, groups=groups
         ).reshape(weight.shape)
     if want_bias:

@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.amp.autocast_mode import is_autocast_available
 
 from daconv._warnings import warn_once
 
@@ -31,7 +32,7 @@ def autocast(
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """Casts as autocast does for F.conv2d."""
     device = input.device.type
-    if not (torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)):
+    if not (is_autocast_available(device) and torch.is_autocast_enabled(device)):
         return input, weight, bias
     dtype = torch.get_autocast_dtype(device)
 

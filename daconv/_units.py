@@ -9,6 +9,8 @@ from daconv._plain import known_or_nan
 from daconv._precision import rounded, table_dtype
 
 COLLAPSED_EXPONENT = 3.0  # exp(-3) is a weight of 0.05
+EDGE_SHARE = 0.2
+LARGEST_PLAUSIBLE_EXPONENT = 500.0  # 60 m at the default alpha
 
 
 def _can_read_back(depth: Tensor) -> bool:
@@ -28,11 +30,13 @@ def _has_collapsed(depth: Tensor, alpha: float | Tensor, missing: float | None) 
     """Whether most adjacent pixels that differ at all get next to no weight."""
     depth = known_or_nan(depth.to(table_dtype(depth.dtype)), rounded(missing, depth.dtype))
     alpha = alpha.reshape(()) if isinstance(alpha, Tensor) else alpha
-    lead = depth.new_zeros((), dtype=torch.int64)
-    for axis in (-2, -1):
-        gaps = depth.diff(dim=axis).abs_()
-        lead += 2 * (gaps * alpha > COLLAPSED_EXPONENT).sum() - (gaps > 0).sum()
-    return bool(lead > 0)
+    gaps = torch.cat([depth.diff(dim=axis).flatten() for axis in (-2, -1)]).abs_()
+    differing = (gaps > 0).sum()
+    collapsed = 2 * (gaps * alpha > COLLAPSED_EXPONENT).sum() > differing
+    # Flat surfaces differ only at their edges, which are meant to get no weight.
+    only_edges = differing < EDGE_SHARE * (gaps >= 0).sum()
+    plausible_unit = depth.abs().nanmean() * alpha < LARGEST_PLAUSIBLE_EXPONENT
+    return bool(collapsed & ~(only_edges & plausible_unit))
 
 
 class UnitsCheck:
@@ -52,6 +56,7 @@ class UnitsCheck:
                 "daconv: the depth weights have collapsed: most neighbours whose depths differ "
                 "get a weight below 0.05, so the layer sees little but its centre pixel. alpha is "
                 "per unit of depth, and the default suits indoor scenes in metres. If depth is in "
-                "millimetres, divide it by 1000; otherwise lower alpha.",
+                "millimetres, divide it by 1000. If zeros are holes, pass missing=0. Otherwise "
+                "lower alpha.",
                 stacklevel=2,
             )

@@ -18,6 +18,7 @@ from daconv._arguments import (
 )
 from daconv._padding import pad
 from daconv._precision import tf32_allowed
+from daconv._route import has_kernels
 from daconv._window import (
     IMAGE_AND_PADDING,
     IMAGE_ONLY,
@@ -187,4 +188,6 @@ def kernel_family(
     check_filter(batch, weight, None, groups)
     window = conv_window(weight.shape[2:], stride, padding, dilation)
     batch, weight, _ = _composite.filter_operands(batch.detach(), weight.detach(), None)
+    if not has_kernels(batch):
+        return "plain"
     return str(torch.ops.daconv.family(batch, weight, window, groups, tf32_allowed()))

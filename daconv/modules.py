@@ -39,7 +39,7 @@ class _DepthAware(nn.Module):
                 return tensor.to(result.device, torch.float32)
             return result
 
-        return super()._apply(convert, recurse)
+        return nn.Module._apply(self, convert, recurse)
 
     def _depth_repr(self) -> str:
         alpha = "<tensor>" if isinstance(self.alpha, Tensor) else self.alpha
@@ -144,7 +144,7 @@ class DepthAwareConv2d(_DepthAware, nn.Conv2d):
 
     def extra_repr(self) -> str:
         learned = ", learn_alpha=True" if self.learn_alpha else ""
-        return f"{super().extra_repr()}, {self._depth_repr()}{learned}"
+        return f"{nn.Conv2d.extra_repr(self)}, {self._depth_repr()}{learned}"
 
 
 class DepthAwareAvgPool2d(_DepthAware):
