@@ -46,7 +46,7 @@ def cuda():
         if "PYTEST_XDIST_WORKER" in os.environ:
             os._exit(1)  # xdist starts a new worker
         pytest.exit("a kernel's fault has made the GPU unusable")
-    if torch.cuda.memory_reserved() > 2**31:  # parallel workers share the card
+    if torch.cuda.memory_reserved() > 2**29:  # parallel workers share the card
         torch.cuda.empty_cache()
 
 

@@ -67,7 +67,7 @@ def draw_shape(rng, case):
         most_columns / (channels * window.footprint),
         most_products / math.prod(case.weight_shape),
     )
-    pixels = max(most, 1) ** math.sqrt(rng.random())
+    pixels = max(most, 1) ** (rng.random() ** 0.35)  # mostly near the limit
     batch = min(rng.choice([1, 1, 2, 2, 3, 5, 33]), math.ceil(pixels))
     rows = (pixels / batch) ** rng.choice([0.5, 0.5, rng.random(), rng.random()])
     left, right, top, bottom = window.padding
@@ -128,7 +128,7 @@ def draw_case(seed, device, family):
     return case.but(shape=draw_shape(rng, case))
 
 
-def draw_served_case(seed, family, attempts=10):
+def draw_served_case(seed, family, attempts=40):
     """A GPU case that forces `family`, and really runs on it."""
     for attempt in range(attempts):
         case = draw_case(seed * attempts + attempt, "cuda", family).but(family=family)

@@ -96,9 +96,10 @@ def check_last_pixels(case, corner=12):
         assert_matches(result, value, tolerance, f"{case}: {name}")
 
 
+@pytest.mark.parametrize("op", ["conv", "pool"])
 @pytest.mark.parametrize("layout", ["nchw", "nhwc"])
-def test_last_pixels_of_a_large_image(device, layout):
-    check_last_pixels(Case(device=device, shape=(1, 8, 300, 310), layout=layout))
+def test_last_pixels_of_a_large_image(device, op, layout):
+    check_last_pixels(Case(op, device, shape=(1, 8, 300, 310), layout=layout))
 
 
 @pytest.mark.slow

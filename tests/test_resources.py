@@ -70,7 +70,8 @@ def test_10000_training_steps_leak_nothing(device):
     before = usage_after(300)
     on_gpu, resident, objects = (usage_after(10_000) - before).tolist()
     assert on_gpu <= 0
-    assert resident < 2**21  # less than one leaked tensor's bookkeeping a step
+    # Less than one tensor's bookkeeping a step. A GPU driver's queues also grow a little.
+    assert resident < (2**21 if device == "cpu" else 2**23)
     assert objects < 100
 
 
