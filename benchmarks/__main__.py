@@ -44,6 +44,8 @@ class Worker:
 
 
 def one_line(error: BaseException) -> str:
+    if isinstance(error, multiprocessing.TimeoutError):
+        return "no answer within --patience: the worker hung, died or is too slow"
     return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
 
 

@@ -103,7 +103,7 @@ def test_any_window_is_refused_or_computed(device, dtype):
         input, weight, depth = tensors["input"], tensors["weight"], tensors["depth"][:, 0]
         try:
             taps = ops.similarity(depth, None, 1.0, None, window, 0)
-        except ValueError:
+        except REFUSALS:
             continue
         options = (window, groups, rng.random() < 0.5, False)
         output = ops.conv_forward(input, taps, weight, None, *options)

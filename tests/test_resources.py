@@ -36,7 +36,8 @@ def test_past_a_limit_nothing_large_is_allocated(device, input, weight, options)
     input, weight = stretched(device, *input), stretched(device, *weight)
 
     def refused():
-        with pytest.raises(ValueError, match="limit"):
+        # PyTorch's version decides which of the two a native refusal becomes.
+        with pytest.raises((ValueError, RuntimeError), match="over the limit"):
             daconv.depth_aware_conv2d(input, depth, weight, **options)
 
     assert peak_bytes(refused, device) < 2**20

@@ -3,7 +3,8 @@
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck --error-exitcode 1 \\
         --kernel-name kns=daconv python tests/tour.py [FAMILY ...]
 
-Every tensor is then an allocation of its own, and the definition runs on the CPU.
+daconv has to be installed, or on PYTHONPATH. Every tensor is then an allocation of its own, and
+the definition runs on the CPU.
 """
 
 import sys
