@@ -47,8 +47,13 @@ def convert(
         raise TypeError(
             f"daconv: convert the model first, and then wrap it in {type(model).__name__}"
         )
+    if isinstance(model, torch.fx.GraphModule):
+        raise TypeError(
+            "daconv: a torch.fx module rewrites its own forward(), so it cannot take depth. "
+            "Convert a module that holds it, such as `nn.Sequential(model)`."
+        )
     names = _selected(model, layers)
-    model = copy.deepcopy(model)
+    model = _copied(model)
     units_check = UnitsCheck()
     for name in names:
         layer: Any = model.get_submodule(name)
@@ -61,6 +66,16 @@ def convert(
     if not isinstance(model, _ConvertedModel):
         _add_base(model, _ConvertedModel)
     return model
+
+
+def _copied(model: nn.Module) -> nn.Module:
+    clone = copy.deepcopy(model)
+    # Copies of torchvision's feature extractors come back in training mode.
+    modes = {name: module.training for name, module in model.named_modules()}
+    for name, module in clone.named_modules():
+        if modes.get(name, module.training) != module.training:
+            module.train(modes[name])
+    return clone
 
 
 def _selected(model: nn.Module, layers: Layers) -> list[str]:

@@ -91,6 +91,18 @@ def test_wrapped_model_is_refused():
         convert(nn.DataParallel(Small()))
 
 
+@pytest.mark.slow
+def test_feature_extractor_converts_inside_another_module():
+    extraction = pytest.importorskip("torchvision.models.feature_extraction")
+    model = nn.Sequential(nn.Conv2d(3, 3, 3), nn.BatchNorm2d(3), nn.ReLU()).double().eval()
+    extractor = extraction.create_feature_extractor(model, ["1"])
+    with pytest.raises(TypeError, match=r"nn.Sequential\(model\)"):
+        convert(extractor)
+    pair = scene()
+    features = convert(nn.Sequential(extractor))(*pair)["1"]
+    torch.testing.assert_close(features, convert(model[:2])(*pair))
+
+
 @pytest.mark.parametrize("depth_size", [(13, 18), (4, 6), (26, 36)])
 @pytest.mark.parametrize("options", [{}, {"alpha": 2.0, "missing": 0}])
 def test_values_and_gradients(device, depth_size, options):
