@@ -101,6 +101,33 @@ def test_groups(device, channels, groups):
     check_all([case, case.but(tf32=True), case.but(dtype=torch.bfloat16, layout="nhwc")])
 
 
+DEPTHWISE = {"shape": (2, 8, 20, 23), "out_channels": 8, "groups": 8}
+EXTREMES = {
+    "depthwise_31": Case(kernel=31, padding=15, **DEPTHWISE),
+    "depthwise_far": Case(dilation=(70, 2), padding=(70, 2), **DEPTHWISE),
+    "depthwise_times_40": Case(**DEPTHWISE | {"out_channels": 320}),
+    "pool_15": Case("pool", shape=(1, 3, 30, 41), kernel=15, padding=7),
+    "pool_global": Case("pool", shape=(2, 16, 60, 80), kernel=(60, 80), padding=0),
+    "pool_sparse": Case("pool", shape=(2, 16, 90, 170), kernel=2, stride=40, ceil_mode=True),
+    "patches_32": Case(shape=(2, 3, 64, 100), out_channels=96, kernel=32, stride=32, padding=0),
+    "stem_far": Case(shape=(1, 3, 50, 210), out_channels=16, dilation=100, padding=100),
+    "stem_to_1100": Case(shape=(1, 4, 9, 11), out_channels=1100),
+    "dense_17": Case(shape=(1, 16, 18, 21), out_channels=16, kernel=17, padding=8),
+    "dense_row": Case(shape=(1, 16, 2, 400), out_channels=16, kernel=(1, 301), padding=(0, 9)),
+    "dense_far": Case(shape=(1, 16, 3, 700), out_channels=16, dilation=(1, 300), padding=(1, 300)),
+    "dense_sparse": Case(shape=(2, 16, 60, 75), out_channels=16, stride=17),
+    "mostly_padding": Case(shape=(2, 16, 2, 3), out_channels=16, padding=(20, 70)),
+    "one_pixel": Case(shape=(1, 2048, 1, 1), out_channels=72),
+}
+
+
+@pytest.mark.parametrize("name", EXTREMES)
+def test_windows_that_fit_no_tile(device, name):
+    case = EXTREMES[name].but(device=device)
+    narrow = case.but(dtype=torch.bfloat16, layout="nhwc")
+    check_all([case.but(tf32=True), narrow] + [narrow.but(family="sm80")] * (device != "cpu"))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
