@@ -6,27 +6,10 @@
 #include <utility>
 #include <vector>
 
-#include "cpu/parts.h"
+#include "cpu/chunking.h"
 #include "cpu/patch.h"
 
 namespace daconv::cpu {
-
-// How the rows of the columns, one for each tap and input channel, are cut into chunks.
-struct Chunking {
-  static constexpr int kRows = 160;
-
-  explicit Chunking(const Pass& pass)
-      : channels(even_parts(pass.inputs,
-                            kChannelUnit * std::max(kRows / kChannelUnit / pass.sweep.taps(), 1),
-                            kChannelUnit)),
-        taps(even_parts(pass.sweep.taps(), kRows / channels.size)),
-        groups{pass.groups, std::clamp(kChannelUnit / pass.inputs, 1, pass.groups)} {}
-
-  int rows() const { return taps.size * channels.size; }
-
-  Parts channels, taps;
-  Parts groups;  // narrow groups are loaded together
-};
 
 template <typename Real>
 class Columns {
@@ -57,6 +40,11 @@ class Columns {
     channels_ = channels.count;
     patch_.load(pass_.source, groups.first * pass_.inputs + channels.first,
                 groups.count * channels.count);
+  }
+
+  void expect(const Tile& tile, Range groups, Range channels, Lookahead& ahead) {
+    patch_.expect(tile, pass_.source, groups.first * pass_.inputs + channels.first,
+                  groups.count * channels.count, ahead);
   }
 
   // Leaves out the kernel rows that lie outside the image for the whole tile.

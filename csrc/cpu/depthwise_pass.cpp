@@ -1,7 +1,6 @@
 // Depthwise layers and pooling: a stencil on the patch, and the gradient of the tap table.
-#include "cpu/parts.h"
-#include "cpu/patch.h"
 #include "cpu/primitives.h"
+#include "cpu/stencil_rows.h"
 #include "cpu/threads.h"
 
 namespace daconv::cpu {
@@ -14,17 +13,12 @@ struct TapFilter {
       : stride(pass.filter ? padded_stride<Real>(pass.groups) : 0),
         scratch(stride * pass.sweep.taps() + pass.groups, 1) {
     if (!pass.filter) return;
-    const std::vector<int64_t> offsets = pass.filter_tap_offsets();
-    with_element_type<Real>(pass.filter.dtype, [&](auto type) {
-      const auto* filter = static_cast<const decltype(type)*>(pass.filter.view.data);
-      for (int c = 0; c < pass.groups; ++c) {
-        Real* to = scratch.data() + c;
-        for (const int64_t offset : offsets) {
-          *std::exchange(to, to + stride) =
-              static_cast<Real>(filter[c * pass.filter_group + offset]);
-        }
-      }
-    });
+    const int height = static_cast<int>(pass.sweep.y.taps.size()),
+              width = pass.sweep.taps() / height;
+    Image by_group = pass.filter;
+    by_group.view.c = pass.filter_group;
+    load<Real>(by_group, {scratch.data(), 0, 1, stride * width, stride},
+               {1, pass.groups, height, width});
   }
 
   int64_t stride;
@@ -44,7 +38,8 @@ Tiling plan_tiles(const Sweep& sweep, TileLimits limits, int64_t tasks_per_tile,
 
 constexpr TileLimits kColumnLaneTile{1024, 320};
 constexpr TileLimits kChannelLaneTile{256, 32};
-constexpr int kChannelLaneChannels = 128;
+constexpr TileLimits kInPlaceTile{1024, 1024};
+constexpr int kColumnLaneChannels = 16, kChannelLaneChannels = 128;
 
 // Follows the target's layout, unless that would leave most lanes empty.
 bool wants_channel_lanes(const Pass& pass, int lanes) {
@@ -53,19 +48,32 @@ bool wants_channel_lanes(const Pass& pass, int lanes) {
   return preference * used(pass.groups) > used(pass.sweep.x.targets);
 }
 
-}  // namespace
+template <typename Real>
+void run_in_place(const Pass& pass, const TapFilter<Real>& filter, const Real* bias, int threads) {
+  const Tiling tiling = plan_tiles(pass.sweep, kInPlaceTile, 1, threads);
+  share_tasks(tiling.count(), threads, [&](Tasks& tasks) {
+    RowsInPlace<Real> rows(pass);
+    Upcoming nothing{};
+    while (tasks.next()) {
+      rows.for_each_run(
+          tiling[tasks.index()], {0, pass.groups},
+          [&](const StencilTerms<Real>& terms, Real* target) {
+            kernels<Real>().stencil({terms, filter.scratch.data(), filter.stride, nullptr, bias,
+                                     target, pass.target.view.x, &nothing});
+          });
+    }
+  });
+}
 
 template <typename Real>
-void run_depthwise(const Pass& pass) {
+void run_on_patches(const Pass& pass, const TapFilter<Real>& filter, const Real* bias,
+                    int threads) {
   const Kernels<Real>& k = kernels<Real>();
   const bool channel_lanes = wants_channel_lanes(pass, k.lanes);
-  const Parts bands =
-      even_parts(pass.groups, channel_lanes ? kChannelLaneChannels : kChannelUnit, kChannelUnit);
-  const int threads = threads_for(pass.multiply_adds());
+  const Parts bands = even_parts(
+      pass.groups, channel_lanes ? kChannelLaneChannels : kColumnLaneChannels, kColumnLaneChannels);
   const Tiling tiling = plan_tiles(pass.sweep, channel_lanes ? kChannelLaneTile : kColumnLaneTile,
                                    bands.count(), threads);
-  const TapFilter<Real> filter(pass);
-  const Scratch<Real> bias = load_bias<Real>(pass);
   const int taps = pass.sweep.taps();
 
   share_tasks(tiling.count() * bands.count(), threads, [&](Tasks& tasks) {
@@ -74,44 +82,50 @@ void run_depthwise(const Pass& pass) {
     const TileBuffer<Real> table(largest, taps, channel_lanes ? Lanes::kPixels : Lanes::kColumns);
     const TileBuffer<Real> sums(largest, bands.size,
                                 channel_lanes ? Lanes::kChannels : Lanes::kColumns);
+    const auto list = patch_taps(patch, taps, channel_lanes ? table.stride() : filter.stride);
+    Lookahead ahead;
     while (tasks.next()) {
-      int64_t index = tasks.index();
-      const Range band = bands.take(index);
+      int64_t index = tasks.index(), next = index + 1;
+      const Range band = bands.take(index), next_band = bands.take(next);
       const Tile tile = tiling[index];
       if (patch.move_to(tile)) table.load_table(pass, tile);
       patch.load(pass.source, band.first, band.count);
+      ahead.clear();
+      ahead.add(tile.of(pass.target, band.first), tile.extent(band.count));
+      patch.expect(tiling[next], pass.source, next_band.first, next_band.count, ahead);
 
       const Real* weights = filter.scratch.data() + band.first;
-      const Real* starts = bias.data() + band.first;
       const View table_view = table.view(tile), sums_view = sums.view(tile);
       for (int n = 0; n < tile.samples; ++n) {
         for (int y = 0; y < tile.rows; ++y) {
           const Real* tap_weights = table_view.at<Real>(n, 0, y, 0);
           Real* result = sums_view.at<Real>(n, 0, y, 0);
           if (channel_lanes) {
-            k.stencil({{taps, tile.columns, band.count, patch.at(n, 0, y), patch.view().x,
-                        patch.tap_offsets(), tap_weights, table.stride()},
-                       weights,
-                       filter.stride,
-                       nullptr,
-                       starts,
-                       result,
-                       sums.stride()});
+            const StencilTerms<Real> terms{
+                list.data(),       taps,           tile.columns, band.count,
+                patch.at(n, 0, y), patch.view().x, tap_weights};
+            k.stencil({terms, weights, filter.stride, nullptr, bias + band.first, result,
+                       sums.stride(), ahead.upcoming()});
           } else {
-            k.stencil({{taps, band.count, tile.columns, patch.at(n, 0, y), patch.view().c,
-                        patch.tap_offsets(), weights, filter.stride},
-                       tap_weights,
-                       table.stride(),
-                       starts,
-                       nullptr,
-                       result,
-                       sums.stride()});
+            const StencilTerms<Real> terms{
+                list.data(),       taps,           band.count, tile.columns,
+                patch.at(n, 0, y), patch.view().c, weights};
+            k.stencil({terms, tap_weights, table.stride(), bias + band.first, nullptr, result,
+                       sums.stride(), ahead.upcoming()});
           }
         }
       }
       sums.store(pass.target, tile, band.first, band.count);
     }
   });
+}
+
+}  // namespace
+
+template <typename Real>
+void run_depthwise(const Pass& pass) {
+  const auto run = RowsInPlace<Real>::suits(pass) ? run_in_place<Real> : run_on_patches<Real>;
+  run(pass, TapFilter<Real>(pass), load_bias<Real>(pass).data(), threads_for(pass.multiply_adds()));
 }
 
 // The sum is over channels, so the lanes are pixels in either layout.
@@ -127,6 +141,8 @@ void depthwise_tap_gradient(const Pass& pass, const Image& grad_taps) {
     Patch<Real> patch(pass.sweep, tiling.largest(), bands.size, false);
     const TileBuffer<Real> grad(tiling.largest(), bands.size, Lanes::kColumns);
     const TileBuffer<Real> sums(tiling.largest(), taps, Lanes::kColumns);
+    const auto list = patch_taps(patch, taps, filter.stride);
+    Upcoming nothing{};
     while (tasks.next()) {
       const Tile tile = tiling[tasks.index()];
       const View grad_view = grad.view(tile), sums_view = sums.view(tile);
@@ -138,13 +154,16 @@ void depthwise_tap_gradient(const Pass& pass, const Image& grad_taps) {
         grad.load(pass.target, tile, band.first, band.count);
         for (int n = 0; n < tile.samples; ++n) {
           for (int y = 0; y < tile.rows; ++y) {
-            kernels<Real>().stencil_gradient(
-                {{taps, band.count, tile.columns, patch.at(n, 0, y), patch.view().c,
-                  patch.tap_offsets(), filter.scratch.data() + band.first, filter.stride},
-                 grad_view.at<Real>(n, 0, y, 0),
-                 grad.stride(),
-                 sums_view.at<Real>(n, 0, y, 0),
-                 sums.stride()});
+            const StencilTerms<Real> terms{list.data(),
+                                           taps,
+                                           band.count,
+                                           tile.columns,
+                                           patch.at(n, 0, y),
+                                           patch.view().c,
+                                           filter.scratch.data() + band.first};
+            kernels<Real>().stencil_gradient({terms, grad_view.at<Real>(n, 0, y, 0), grad.stride(),
+                                              sums_view.at<Real>(n, 0, y, 0), sums.stride(),
+                                              &nothing});
           }
         }
       }

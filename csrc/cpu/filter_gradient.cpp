@@ -4,12 +4,13 @@
 
 #include "cpu/columns.h"
 #include "cpu/primitives.h"
+#include "cpu/stencil_rows.h"
 #include "cpu/threads.h"
 
 namespace daconv::cpu {
 namespace {
 
-constexpr TileLimits kDenseTile{256, 256};
+constexpr TileLimits kDenseTile{256, 64};
 constexpr TileLimits kDepthwiseTile{256, 32};
 constexpr int kPixelsPerProduct = 128;
 
@@ -34,7 +35,7 @@ struct Plan {
     };
     constexpr std::array<Size, 6> kSizes = {
         {{256, 320}, {128, 320}, {128, 160}, {64, 160}, {32, 160}, {16, 160}}};
-    constexpr int kDepthwiseOutputs = 64;
+    constexpr int kDepthwiseOutputs = 128;
     for (const Size size : kSizes) {
       const int limit = groups.size > 1 ? pass.outputs : size.outputs;
       outputs = depthwise
@@ -90,37 +91,63 @@ class Summer {
   Summer(const Pass& pass, const Plan<Real>& plan)
       : pass_(pass),
         plan_(plan),
-        grad_(plan.tiling.largest(), plan.groups.size * plan.outputs.size, Lanes::kChannels) {
+        grad_(plan.tiling.largest(), plan.groups.size * plan.outputs.size, Lanes::kChannels),
+        ones_(plan.tiling.largest().pixels(), 1) {
     const Tile& largest = plan.tiling.largest();
-    if (plan.depthwise) {
-      patch_.emplace(pass.sweep, largest, plan.outputs.size, true);
-      table_.emplace(largest, plan.taps, Lanes::kPixels);
-    } else {
+    if (plan.taps == 0) return;
+    if (!plan.depthwise) {
       columns_.emplace(pass, plan.chunking, largest, kPixelsPerProduct);
+    } else if (RowsInPlace<Real>::suits(pass)) {
+      in_place_.emplace(pass);
+    } else {
+      staged_.emplace(pass, largest, plan.outputs.size);
     }
   }
 
-  void add_tile(const Block& block, const Tile& tile, bool with_bias, Real* sums) {
-    const int outputs = block.groups.count * block.outputs.count;
-    grad_.load(pass_.target, tile, plan_.first_output(block), outputs);
-    if (with_bias) {
-      const Real one = 1;
-      k_.multiply({1, tile.pixels(), outputs, &one, 0, 0, 0, grad_.data(), grad_.stride(),
-                   sums + plan_.bias_offset(), 0, nullptr});
-    }
-    if (plan_.taps == 0) return;
-    if (columns_) add_dense(*columns_, block, tile, sums);
-    if (patch_ && table_) add_depthwise(*patch_, *table_, block, tile, sums);
+  void add_tile(const Block& block, const Tile& tile, const Tile& next, Real* sums,
+                Real* bias_sums) {
+    if (in_place_) return add_in_place(*in_place_, block, tile, sums, bias_sums);
+    const int first = plan_.first_output(block), outputs = block.groups.count * block.outputs.count;
+    grad_.load(pass_.target, tile, first, outputs);
+    add_bias(grad_.data(), grad_.stride(), tile.pixels(), outputs, bias_sums);
+    ahead_.clear();
+    ahead_.add(next.of(pass_.target, first), next.extent(outputs));
+    if (columns_) add_dense(*columns_, block, tile, next, sums);
+    if (staged_) add_staged(*staged_, block, tile, next, sums);
   }
 
  private:
-  void add_dense(Columns<Real>& columns, const Block& block, const Tile& tile, Real* sums) const {
+  struct Staged {
+    Staged(const Pass& pass, const Tile& largest, int channels)
+        : patch(pass.sweep, largest, channels, true),
+          table(largest, pass.sweep.taps(), Lanes::kPixels),
+          taps(patch_taps(patch, pass.sweep.taps(), table.stride())) {}
+
+    Patch<Real> patch;
+    TileBuffer<Real> table;
+    std::vector<StencilTap> taps;
+  };
+
+  void add_bias(const Real* grad, int64_t stride, int pixels, int outputs, Real* sums) {
+    if (!sums) return;
+    k_.multiply(
+        {1, pixels, outputs, ones_.data(), 0, grad, stride, sums, 0, nullptr, ahead_.upcoming()});
+  }
+
+  void add_dense(Columns<Real>& columns, const Block& block, const Tile& tile, const Tile& next,
+                 Real* sums) {
     const Chunking& chunking = plan_.chunking;
     const Parts pixels = even_parts(tile.pixels(), kPixelsPerProduct, k_.lanes);
+    const int unit = chunking.channels.size;
     columns.move_to(tile);
-    for (int c = 0; c < block.inputs.count; c += chunking.channels.size) {
-      const Range channels = chunking.channels[(block.inputs.first + c) / chunking.channels.size];
+    for (int c = 0; c < block.inputs.count; c += unit) {
+      const Range channels = chunking.channels[(block.inputs.first + c) / unit];
+      const bool last = c + unit >= block.inputs.count;
       columns.load(block.groups, channels);
+      if (c > 0) ahead_.clear();
+      columns.expect(last ? next : tile, block.groups,
+                     chunking.channels[(last ? block.inputs.first : channels.end()) / unit],
+                     ahead_);
       for (int g = 0; g < block.groups.count; ++g) {
         for (int t = 0; t < chunking.taps.count(); ++t) {
           const Range taps = columns.live(chunking.taps[t]);
@@ -129,40 +156,54 @@ class Summer {
             columns.build(g, taps, pixels[p]);
             const Real* grad = grad_.data() + pixels[p].first * grad_.stride();
             k_.multiply({taps.count * channels.count, pixels[p].count, block.outputs.count,
-                         columns.data(), columns.stride() * kBlockRows, columns.stride(), 1,
-                         grad + int64_t{g} * block.outputs.count, grad_.stride(), result,
-                         plan_.stride, nullptr});
+                         columns.data(), columns.stride(), grad + int64_t{g} * block.outputs.count,
+                         grad_.stride(), result, plan_.stride, nullptr, ahead_.upcoming()});
           }
         }
       }
     }
   }
 
-  void add_depthwise(Patch<Real>& patch, const TileBuffer<Real>& table, const Block& block,
-                     const Tile& tile, Real* sums) const {
+  void add_staged(Staged& staged, const Block& block, const Tile& tile, const Tile& next,
+                  Real* sums) {
+    auto& [patch, table, taps] = staged;
     if (patch.move_to(tile)) table.load_table(pass_, tile);
     patch.load(pass_.source, block.outputs.first, block.outputs.count);
+    patch.expect(next, pass_.source, block.outputs.first, block.outputs.count, ahead_);
     const View table_view = table.view(tile), grad_view = grad_.view(tile);
     for (int n = 0; n < tile.samples; ++n) {
       for (int y = 0; y < tile.rows; ++y) {
-        k_.stencil_gradient(
-            {{plan_.taps, tile.columns, block.outputs.count, patch.at(n, 0, y), patch.view().x,
-              patch.tap_offsets(), table_view.at<Real>(n, 0, y, 0), table.stride()},
-             grad_view.at<Real>(n, 0, y, 0),
-             grad_.stride(),
-             sums,
-             plan_.stride});
+        const StencilTerms<Real> terms{taps.data(),
+                                       plan_.taps,
+                                       tile.columns,
+                                       block.outputs.count,
+                                       patch.at(n, 0, y),
+                                       patch.view().x,
+                                       table_view.at<Real>(n, 0, y, 0)};
+        k_.stencil_gradient({terms, grad_view.at<Real>(n, 0, y, 0), grad_.stride(), sums,
+                             plan_.stride, ahead_.upcoming()});
       }
     }
+  }
+
+  void add_in_place(RowsInPlace<Real>& rows, const Block& block, const Tile& tile, Real* sums,
+                    Real* bias_sums) {
+    const int64_t stride = pass_.target.view.x;
+    rows.for_each_run(tile, block.outputs, [&](const StencilTerms<Real>& terms, const Real* grad) {
+      k_.stencil_gradient({terms, grad, stride, sums, plan_.stride, ahead_.upcoming()});
+      add_bias(grad, stride, terms.rows, terms.lanes, bias_sums);
+    });
   }
 
   const Kernels<Real>& k_ = kernels<Real>();
   const Pass& pass_;
   const Plan<Real>& plan_;
   TileBuffer<Real> grad_;
+  Scratch<Real> ones_;
+  Lookahead ahead_;
   std::optional<Columns<Real>> columns_;
-  std::optional<Patch<Real>> patch_;
-  std::optional<TileBuffer<Real>> table_;
+  std::optional<RowsInPlace<Real>> in_place_;
+  std::optional<Staged> staged_;
 };
 
 template <typename Real>
@@ -207,7 +248,8 @@ void weight_gradient(const Pass& pass, const Image& grad_weight, const Image& gr
       Real* sums = splits > 1 ? partial_sums.data() + tasks.index() * size : own_sums.data();
       std::fill_n(sums, size, Real{0});
       for (int i = tiles.first; i < tiles.end(); ++i) {
-        summer.add_tile(block, plan.tiling[i], has_bias(block), sums);
+        summer.add_tile(block, plan.tiling[i], plan.tiling[i + 1], sums,
+                        has_bias(block) ? sums + plan.bias_offset() : nullptr);
       }
       if (splits == 1) store_block(block, sums);
     }

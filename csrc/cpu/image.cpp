@@ -1,15 +1,13 @@
 #include "cpu/image.h"
 
-#include <array>
 #include <utility>
 
 namespace daconv::cpu {
-namespace {
 
-using Runs = std::array<Run, 4>;
-
-// Innermost first: in the target's order, with neighbours joined where both layouts allow.
-Runs ordered_runs(const Runs& dimensions) {
+Runs ordered_runs(const View& from, const View& to, const Extent& extent) {
+  const Runs dimensions = {Run{extent.columns, from.x, to.x}, Run{extent.rows, from.y, to.y},
+                           Run{extent.channels, from.c, to.c}, Run{extent.samples, from.n, to.n}};
+  // In the target's order, with neighbours joined where possible.
   Runs sorted{};
   size_t count = 0;
   for (const Run& run : dimensions) {
@@ -35,8 +33,6 @@ Runs ordered_runs(const Runs& dimensions) {
   return runs;
 }
 
-}  // namespace
-
 Image table_image(const void* data, const Geometry& geometry, DType input_type) {
   const int64_t area = geometry.out_area();
   return {{const_cast<void*>(data), area * geometry.taps(), area, geometry.x.out, 1},
@@ -51,8 +47,7 @@ void copy_box(void (*kernel)(DType, const Copy&), DType tensor_type, const Image
               const Image& to, const Extent& extent) {
   const View& a = from.view;
   const View& b = to.view;
-  const Runs runs = ordered_runs({Run{extent.columns, a.x, b.x}, Run{extent.rows, a.y, b.y},
-                                  Run{extent.channels, a.c, b.c}, Run{extent.samples, a.n, b.n}});
+  const Runs runs = ordered_runs(a, b, extent);
   for (int64_t i = 0; i < runs[3].count; ++i) {
     kernel(tensor_type,
            {static_cast<const char*>(a.data) + i * runs[3].from * element_bytes(from.dtype),

@@ -1,6 +1,8 @@
 // Typed views of tensors and of scratch memory, and the copies between them.
 #pragma once
 
+#include <array>
+
 #include "cpu/simd/kernels.h"
 #include "params.h"
 
@@ -34,7 +36,10 @@ struct Extent {
   int samples, channels, rows, columns;
 };
 
-// Runs `kernel` so that its loops are as long and as contiguous as the two layouts allow.
+// The dimensions of a copy, innermost first, as long and as contiguous as the two layouts allow.
+using Runs = std::array<Run, 4>;
+Runs ordered_runs(const View& from, const View& to, const Extent& extent);
+
 void copy_box(void (*kernel)(DType, const Copy&), DType tensor_type, const Image& from,
               const Image& to, const Extent& extent);
 

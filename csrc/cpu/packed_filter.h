@@ -1,89 +1,98 @@
 // The filter in the order in which the products read it.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
-#include <vector>
+#include <optional>
 
-#include "cpu/columns.h"
+#include "cpu/chunking.h"
+#include "cpu/lookahead.h"
+#include "cpu/scratch.h"
 #include "cpu/threads.h"
 
 namespace daconv::cpu {
 
-// A matrix for each group, band of outputs and chunk, stored as [block of rows][depth][row].
-// Rows are outputs and the depth is the chunk's rows, or the other way round if `transposed`.
+// One matrix for each group, band of outputs and chunk, numbered in that order. Its rows are the
+// band's outputs and its columns the chunk's rows, or the other way round if `transposed`.
 template <typename Real>
 class PackedFilter {
  public:
-  PackedFilter(const Pass& pass, const Chunking& chunking, Parts bands, bool transposed)
-      : chunking_(chunking),
+  // `uses` is how often each matrix is needed. With few, packing it each time is cheaper than a
+  // trip through main memory.
+  PackedFilter(const Pass& pass, const Chunking& chunking, Parts bands, bool transposed,
+               int64_t uses)
+      : pass_(pass),
+        chunking_(chunking),
         bands_(bands),
-        matrix_size_(transposed ? int64_t{round_up(chunking.rows(), kBlockRows)} * bands.size
-                                : int64_t{round_up(bands.size, kBlockRows)} * chunking.rows()),
-        scratch_(index(pass.groups, 0, 0, 0) * matrix_size_) {
+        transposed_(transposed),
+        stride_(padded_stride<Real>(transposed ? bands.size : chunking.rows())),
+        size_(stride_ * (transposed ? chunking.rows() : bands.size)),
+        count_(index(pass.groups, 0, 0, 0)) {
+    constexpr int64_t kFewUses = 3;
     constexpr double kCostPerWeight = 16;
-    const int64_t count = index(pass.groups, 0, 0, 0);
-    const std::vector<int64_t> tap_offsets = pass.filter_tap_offsets();
-    const int threads = threads_for(kCostPerWeight * static_cast<double>(count * matrix_size_));
-    share_tasks(count, threads, [&](Tasks& tasks) {
-      Offsets outputs, inputs;
-      while (tasks.next()) {
-        list_offsets(pass, tap_offsets, tasks.index(), outputs, inputs);
-        with_element_type<Real>(pass.filter.dtype, [&](auto type) {
-          pack(static_cast<const decltype(type)*>(pass.filter.view.data),
-               transposed ? inputs : outputs, transposed ? outputs : inputs,
-               scratch_.data() + tasks.index() * matrix_size_);
-        });
-      }
+    if (uses <= kFewUses) return;
+    Real* all = all_.emplace(count_ * size_).data();
+    const int threads = threads_for(kCostPerWeight * static_cast<double>(count_ * size_));
+    share_tasks(count_, threads, [&](Tasks& tasks) {
+      while (tasks.next()) pack(tasks.index(), all + tasks.index() * size_);
     });
   }
 
-  const Real* matrix(int group, int band, int channel_part, int tap_part) const {
-    return scratch_.data() + index(group, band, channel_part, tap_part) * matrix_size_;
-  }
-
- private:
-  using Offsets = std::vector<int64_t>;
+  int64_t stride() const { return stride_; }
 
   int64_t index(int64_t group, int band, int channel_part, int tap_part) const {
     const int64_t slice = (group * bands_.count() + band) * chunking_.channels.count();
     return (slice + channel_part) * chunking_.taps.count() + tap_part;
   }
 
-  void list_offsets(const Pass& pass, const Offsets& tap_offsets, int64_t index, Offsets& outputs,
-                    Offsets& inputs) const {
+  // What a thread has to pass to `matrix`.
+  Scratch<Real> own_scratch() const { return Scratch<Real>(all_ ? 0 : size_); }
+
+  // Also asks for the matrix that follows.
+  const Real* matrix(int64_t index, const Scratch<Real>& own, Lookahead& ahead) const {
+    const int64_t next = (index + 1) % count_;
+    if (all_) {
+      if (count_ * size_ > kCachedWeights) {
+        ahead.add(channel_image(all_->data() + next * size_, kDTypeOf<Real>),
+                  {1, static_cast<int>(size_), 1, 1});
+      }
+      return all_->data() + index * size_;
+    }
+    pack(index, own.data());
+    const Part following = part(next);
+    ahead.add(following.weights, following.extent);
+    return own.data();
+  }
+
+ private:
+  static constexpr int64_t kCachedWeights = 1 << 16;
+
+  struct Part {
+    Image weights;
+    Extent extent;
+  };
+
+  Part part(int64_t index) const {
+    const int width = static_cast<int>(pass_.sweep.x.taps.size());
     const Range taps = chunking_.taps.take(index);
     const Range channels = chunking_.channels.take(index);
     const Range band = bands_.take(index);
-    outputs.clear();
-    inputs.clear();
-    for (int o = band.first; o < band.end(); ++o) {
-      outputs.push_back(index * pass.filter_group + o * pass.filter.view.n);
-    }
-    for (int t = taps.first; t < taps.end(); ++t) {
-      for (int c = channels.first; c < channels.end(); ++c) {
-        inputs.push_back(tap_offsets[t] + c * pass.filter.view.c);
-      }
-    }
+    return {pass_.filter_of(index).from(band.first, channels.first, taps.first / width, 0),
+            {band.count, channels.count, taps.count / width, width}};
   }
 
-  template <typename Element>
-  static void pack(const Element* filter, const Offsets& rows, const Offsets& depth, Real* to) {
-    for (size_t row = 0; row < rows.size(); row += kBlockRows) {
-      const Element* from[kBlockRows];
-      for (size_t i = 0; i < kBlockRows; ++i) {
-        from[i] = filter + rows[std::min(row + i, rows.size() - 1)];
-      }
-      for (const int64_t offset : depth) {
-        for (const Element* start : from) *to++ = static_cast<Real>(start[offset]);
-      }
-    }
+  void pack(int64_t index, Real* to) const {
+    const auto [weights, extent] = part(index);
+    const int64_t channel = transposed_ ? stride_ : 1, tap = channel * extent.channels;
+    load<Real>(weights, {to, transposed_ ? 1 : stride_, channel, tap * extent.columns, tap},
+               extent);
   }
 
+  const Pass& pass_;
   Chunking chunking_;
   Parts bands_;
-  int64_t matrix_size_;
-  Scratch<Real> scratch_;
+  bool transposed_;
+  int64_t stride_, size_, count_;
+  std::optional<Scratch<Real>> all_;
 };
 
 }  // namespace daconv::cpu

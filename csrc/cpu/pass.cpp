@@ -1,6 +1,7 @@
 #include "cpu/pass.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 namespace daconv::cpu {
@@ -15,6 +16,9 @@ Walk backward_walk(const Axis& axis, int phase) {
   }
   return walk;
 }
+
+// How far apart in the kernel the taps of one phase are.
+int tap_spacing(const Axis& axis) { return axis.stride / std::gcd(axis.stride, axis.dilation); }
 
 }  // namespace
 
@@ -34,12 +38,12 @@ double Pass::multiply_adds() const {
   return static_cast<double>(sweep.pixels()) * groups * per_group;
 }
 
-std::vector<int64_t> Pass::filter_tap_offsets() const {
-  std::vector<int64_t> offsets(sweep.taps());
-  for (int tap = 0; tap < sweep.taps(); ++tap) {
-    offsets[tap] = filter.view.offset(0, 0, sweep.y_tap(tap).index, sweep.x_tap(tap).index);
-  }
-  return offsets;
+Image Pass::filter_of(int64_t group) const {
+  Image by_group = filter;
+  by_group.view.n = filter_group;
+  return {{by_group.from(group, 0, 0, 0).view.data, filter.view.n, filter.view.c, filter.view.y,
+           filter.view.x},
+          filter.dtype};
 }
 
 Pass forward_pass(const ConvArgs& args) {
@@ -66,11 +70,16 @@ void for_each_input_gradient_pass(const ConvGradArgs& args,
   std::swap(pass.inputs, pass.outputs);
   std::swap(pass.filter.view.n, pass.filter.view.c);
   pass.table_at_source = true;
+  const Image filter = pass.filter;
   const Image gradient{args.grad_input, args.shape.dtype};
   for (int y = 0; y < std::min(g.y.stride, g.y.in); ++y) {
     for (int x = 0; x < std::min(g.x.stride, g.x.in); ++x) {
       pass.sweep = {g.batch, backward_walk(g.y, y), backward_walk(g.x, x)};
       pass.target = gradient.from(0, 0, y, x).every(g.y.stride, g.x.stride);
+      if (filter && pass.sweep.taps() > 0) {
+        pass.filter = filter.from(0, 0, pass.sweep.y.taps[0].index, pass.sweep.x.taps[0].index)
+                          .every(tap_spacing(g.y), tap_spacing(g.x));
+      }
       run(pass);
     }
   }

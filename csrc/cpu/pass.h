@@ -15,7 +15,7 @@ namespace daconv::cpu {
 // Along one axis, tap i of target position p reads the source at p * step + taps[i].offset.
 struct Walk {
   struct Tap {
-    int index;  // in the filter
+    int index;  // in the kernel
     int offset;
   };
 
@@ -39,7 +39,7 @@ struct Pass {
   Sweep sweep;
   int groups, inputs, outputs;  // channels of the source and of the target, in one group
   Image source, target;
-  Image filter;  // (output, input, row, column) of group 0; absent for pooling
+  Image filter;  // group 0's (output, input, y tap, x tap) of the sweep; absent for pooling
   int64_t filter_group;
   Image bias;
   Image table;
@@ -48,8 +48,7 @@ struct Pass {
 
   bool depthwise() const { return inputs == 1 && outputs == 1; }
   double multiply_adds() const;
-  // Where each tap lies within one output's and one input's part of the filter.
-  std::vector<int64_t> filter_tap_offsets() const;
+  Image filter_of(int64_t group) const;
 };
 
 Pass forward_pass(const ConvArgs& args);

@@ -1,9 +1,11 @@
 // The source pixels that a tile reads, in scratch memory.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
+#include "cpu/lookahead.h"
 #include "cpu/tile_buffer.h"
 
 namespace daconv::cpu {
@@ -36,30 +38,63 @@ class Patch {
 
   // Returns whether the tile is another than before.
   bool move_to(const Tile& tile) {
-    if (tile.starts_like(tile_)) return false;
-    tile_ = tile;
-    const bool cut_y = place(y_, sweep_.y, tile.row, largest_.rows - tile.rows, rows_);
-    const bool cut_x = place(x_, sweep_.x, tile.column, largest_.columns - tile.columns, columns_);
-    if (cut_y || cut_x) buffer_.fill(outside_);
+    if (tile.starts_like(here_.tile)) return false;
+    if (place(tile, here_)) buffer_.fill(outside_);
     return true;
   }
 
   void load(const Image& source, int first_channel, int channels) const {
-    for (const Strip& y : rows_) {
-      for (const Strip& x : columns_) {
+    for_each_box(here_, source, first_channel, channels, cpu::load<Real>);
+  }
+
+  // Announces a later `load`.
+  void expect(const Tile& tile, const Image& source, int first_channel, int channels,
+              Lookahead& ahead) {
+    if (!tile.starts_like(next_.tile)) place(tile, next_);
+    for_each_box(next_, source, first_channel, channels,
+                 [&](const Image& from, const View& /*to*/, const Extent& extent) {
+                   ahead.add(from, extent);
+                 });
+  }
+
+  // For a patch of one channel.
+  template <typename Change>
+  void change_each(const Change& change) const {
+    std::transform(buffer_.data(), buffer_.data() + view_.n * largest_.samples, buffer_.data(),
+                   change);
+  }
+
+ private:
+  struct Place {
+    Tile tile{-1, 0, 0, 0, 0, 0};
+    std::vector<Strip> rows, columns;
+  };
+
+  template <typename Visit>
+  void for_each_box(const Place& at, const Image& source, int first_channel, int channels,
+                    const Visit& visit) const {
+    for (const Strip& y : at.rows) {
+      for (const Strip& x : at.columns) {
         View to = view_;
         to.data = view_.at<Real>(0, 0, y.slot, x.slot);
-        const Image from = source.from(tile_.sample, first_channel, y.source, x.source);
-        cpu::load<Real>(from.every(sweep_.y.step, sweep_.x.step), to,
-                        {tile_.samples, channels, y.count, x.count});
+        const Image from = source.from(at.tile.sample, first_channel, y.source, x.source);
+        visit(from.every(sweep_.y.step, sweep_.x.step), to,
+              Extent{at.tile.samples, channels, y.count, x.count});
       }
     }
   }
 
- private:
+  // Returns whether some slots lie outside the image.
+  bool place(const Tile& tile, Place& at) const {
+    at.tile = tile;
+    const bool cut_y = clip(y_, sweep_.y, tile.row, largest_.rows - tile.rows, at.rows);
+    const bool cut_x = clip(x_, sweep_.x, tile.column, largest_.columns - tile.columns, at.columns);
+    return cut_y || cut_x;
+  }
+
   // Lists the strips' parts inside the image, and returns whether anything was cut off.
-  static bool place(const Strips& all, const Walk& walk, int first_target, int unused_targets,
-                    std::vector<Strip>& inside) {
+  static bool clip(const Strips& all, const Walk& walk, int first_target, int unused_targets,
+                   std::vector<Strip>& inside) {
     bool cut = false;
     inside.clear();
     for (Strip strip : all.strips) {
@@ -80,8 +115,7 @@ class Patch {
   View view_;
   Real outside_;
   std::vector<int64_t> tap_offsets_;
-  Tile tile_{-1, 0, 0, 0, 0, 0};
-  std::vector<Strip> rows_, columns_;
+  Place here_, next_;
 };
 
 }  // namespace daconv::cpu

@@ -9,7 +9,7 @@
 namespace daconv::cpu {
 namespace {
 
-constexpr TileLimits kTile{1024, 320};
+constexpr TileLimits kTile{4096, 1024};
 
 // One more tap on each axis reads the window's centre.
 Walk walk_with_centre(const Axis& axis) {
@@ -55,26 +55,26 @@ void similarity(const SimilarityArgs& a) {
 
   share_tasks(tiling.count(), table_threads(g), [&](Tasks& tasks) {
     Patch<Real> patch(sweep, tiling.largest(), 1, false, std::numeric_limits<Real>::quiet_NaN());
-    const TileBuffer<Real> table(tiling.largest(), g.taps(), Lanes::kColumns);
+
     const Scratch<Real> sums(tiling.largest().columns);
     const int64_t* offsets = patch.tap_offsets();
     while (tasks.next()) {
       const Tile tile = tiling[tasks.index()];
-      const View view = table.view(tile);
+      const View view = tile.of(taps, 0).view;
       patch.move_to(tile);
       patch.load(depth, 0, 1);
+      patch.change_each([missing](Real value) { return known_or_nan(value, missing); });
       for (int n = 0; n < tile.samples; ++n) {
         const Real* window = patch.at(n, 0, 0);
         for (int tap = 0; tap < g.taps(); ++tap) {
           kernels<Real>().likeness({tile.rows, tile.columns, window + offsets[sweep.taps() - 1],
                                     window + offsets[tap + tap / g.x.kernel], patch.view().y, alpha,
-                                    missing, view.at<Real>(n, tap, 0, 0), view.y});
+                                    view.at<Real>(n, tap, 0, 0), view.y});
         }
         for (int y = 0; a.divisor != Divisor::kNone && y < tile.rows; ++y) {
           normalise(a, tile, y, view.at<Real>(n, 0, y, 0), view.c, sums.data());
         }
       }
-      table.store(taps, tile, 0, g.taps());
     }
   });
 }

@@ -8,10 +8,6 @@
 
 #include "cpu/simd/kernels.h"
 
-#ifdef DACONV_X86
-#include <xmmintrin.h>
-#endif
-
 namespace daconv::cpu {
 namespace {
 

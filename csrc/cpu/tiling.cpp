@@ -44,7 +44,7 @@ Tiling::Tiling(const Sweep& sweep, TileLimits limits)
 }
 
 Tile Tiling::operator[](int64_t index) const {
-  const int i = static_cast<int>(index);
+  const int i = static_cast<int>(index % count());
   const int sample = i / across_ / down_ * largest_.samples;
   const int row = i / across_ % down_ * largest_.rows;
   const int column = i % across_ * largest_.columns;

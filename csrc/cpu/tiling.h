@@ -32,6 +32,7 @@ class Tiling {
   Tiling(const Sweep& sweep, TileLimits limits);
 
   int64_t count() const { return int64_t{layers_} * down_ * across_; }
+  // Numbers wrap round, so that there is always a next tile.
   Tile operator[](int64_t index) const;
   const Tile& largest() const { return largest_; }
 

@@ -85,7 +85,7 @@ struct Copier {
   static void copy(const Copy& args) {
     const Copy c = args;
     const int64_t square = std::min(c.middle.count, +kLanes) * std::min(c.inner.count, +kLanes);
-    const bool crosswise = c.middle.from == 1 && c.inner.to == 1 && 4 * square >= kLanes * kLanes;
+    const bool crosswise = c.middle.from == 1 && c.inner.to == 1 && 6 * square >= kLanes * kLanes;
     for (int64_t i = 0; i < c.outer.count; ++i) {
       const From* from = static_cast<const From*>(c.from) + i * c.outer.from;
       To* to = static_cast<To*>(c.to) + i * c.outer.to;

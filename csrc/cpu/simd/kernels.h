@@ -1,5 +1,5 @@
 // The hot loops, compiled once for each instruction set. They work on whole vectors of scratch
-// memory, which is padded to allow that; only the copies touch tensors.
+// memory, which is padded to allow that; only the copies take any type and layout.
 #pragma once
 
 #include <torch/headeronly/util/BFloat16.h>
@@ -16,10 +16,27 @@
 #include "params.h"
 #include "similarity_rules.h"
 
+#if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
+#define DACONV_X86
+#include <xmmintrin.h>
+#endif
+
 namespace daconv::cpu {
 
-// Rows of a matrix product that are held in registers together.
-constexpr int kBlockRows = 6;
+// Cache lines to prefetch, one for each step of an arithmetic loop.
+struct Upcoming {
+  const char* const* next;
+  const char* const* end;
+
+  void fetch_one() {
+    if (next == end) return;
+#if defined(DACONV_X86)
+    _mm_prefetch(*next++, _MM_HINT_T1);
+#elif defined(__GNUC__)
+    __builtin_prefetch(*next++, 0, 2);
+#endif
+  }
+};
 
 // One dimension of a copy, with its strides.
 struct Run {
@@ -37,12 +54,13 @@ template <typename Real>
 struct Product {
   int rows, depth, lanes;
   const Real* left;
-  int64_t left_block, left_row, left_depth;  // strides: of kBlockRows rows, within those, of k
+  int64_t left_row;
   const Real* right;
   int64_t right_depth;
   Real* result;
   int64_t result_row;
   const Real* row_start;  // null to add to the result
+  Upcoming* upcoming;
 };
 
 // Supplies lanes from `skip` onwards of the vector at `lane`, whose lane 0 would lie at `source`.
@@ -66,28 +84,32 @@ struct Weighing {
   int64_t columns_row;
 };
 
-// The terms by_row[tap][row] * patch[tap's offset + row][lane]. Rows are channels and lanes are
-// pixels, or the other way round.
-template <typename Real>
-struct StencilTerms {
-  int taps, rows, lanes;
-  const Real* patch;
-  int64_t patch_row;
-  const int64_t* tap_offsets;
-  const Real* by_row;
-  int64_t by_row_tap;
+struct StencilTap {
+  int64_t index, source, by_row;
 };
 
-// result[row][lane] = starts + sum over taps of term * by_lane[tap][lane]
+// The terms by_row[tap.by_row + row] * source[tap.source + row][lane]. Rows are channels and lanes
+// are pixels, or the other way round.
+template <typename Real>
+struct StencilTerms {
+  const StencilTap* taps;
+  int tap_count, rows, lanes;
+  const Real* source;
+  int64_t source_row;
+  const Real* by_row;
+};
+
+// result[row][lane] = start + sum over taps of term * by_lane[tap][lane]
 template <typename Real>
 struct Stencil {
   StencilTerms<Real> terms;
   const Real* by_lane;
   int64_t by_lane_tap;
-  const Real* row_start;   // or null
-  const Real* lane_start;  // or null
+  const Real* row_start;  // used if `lane_start` is null
+  const Real* lane_start;
   Real* result;
   int64_t result_row;
+  Upcoming* upcoming;
 };
 
 // The stencil's gradient in `by_lane`: result[tap][lane] += sum over rows of term * grad[row][lane]
@@ -98,16 +120,18 @@ struct StencilGradient {
   int64_t grad_row;
   Real* result;
   int64_t result_tap;
+  Upcoming* upcoming;
 };
 
-// result[row][lane] = exp(-alpha * distance(centres[row][lane], taps[row][lane]))
+// result[row][lane] = exp(-alpha * distance(centres[row][lane], taps[row][lane])), where unknown
+// depth is NaN. This one writes no more than `lanes`.
 template <typename Real>
 struct Likeness {
   int rows, lanes;
   const Real* centres;
   const Real* taps;
   int64_t patch_row;
-  Real alpha, missing;
+  Real alpha;
   Real* result;
   int64_t result_row;
 };
@@ -130,8 +154,7 @@ struct InstructionSet {
   Kernels<double> for_double;
 };
 
-#if defined(__x86_64__) || (defined(_M_X64) && !defined(_M_ARM64EC))
-#define DACONV_X86
+#ifdef DACONV_X86
 InstructionSet avx512_kernels();
 InstructionSet avx2_kernels();
 #endif

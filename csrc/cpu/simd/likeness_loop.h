@@ -35,20 +35,26 @@ inline double exponential(double x) {
   return std::exp(x);
 }
 
+template <typename V, typename Real>
+void likeness_run(const Real* __restrict centres, const Real* __restrict taps, Real alpha,
+                  Real* __restrict result, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    result[i] = exponential<V>(-alpha * distance(centres[i], taps[i]));
+  }
+}
+
 template <typename V>
-void likeness(const Likeness<typename V::Real>& args) {
-  using Real = typename V::Real;
-  const Likeness<Real> a = args;
-  const int64_t lanes = round_up(a.lanes, V::kLanes);
+void likeness(const Likeness<typename V::Real>& a) {
+  // The last vector overlaps the one before, which is quicker than a scalar tail.
+  const int64_t last = a.lanes - V::kLanes,
+                whole = last < 0 ? a.lanes : a.lanes / V::kLanes * V::kLanes;
   for (int row = 0; row < a.rows; ++row) {
-    const Real* centres = a.centres + row * a.patch_row;
-    const Real* taps = a.taps + row * a.patch_row;
-    Real* result = a.result + row * a.result_row;
-    for (int64_t i = 0; i < lanes; ++i) {
-      const Real gap =
-          distance(known_or_nan(centres[i], a.missing), known_or_nan(taps[i], a.missing));
-      result[i] = exponential<V>(-a.alpha * gap);
-    }
+    const auto* centres = a.centres + row * a.patch_row;
+    const auto* taps = a.taps + row * a.patch_row;
+    auto* result = a.result + row * a.result_row;
+    likeness_run<V>(centres, taps, a.alpha, result, whole);
+    if (whole < a.lanes)
+      likeness_run<V>(centres + last, taps + last, a.alpha, result + last, V::kLanes);
   }
 }
 

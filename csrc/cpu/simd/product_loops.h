@@ -27,36 +27,44 @@ template <typename V>
 struct ProductBlock {
   using Real = typename V::Real;
 
+  static constexpr int64_t kLanes = V::kLanes;
+
   template <int Rows, int Vectors>
-  static void run(const Product<Real>& args, int row, int lane) {
-    const Product<Real> p = args;
-    const Real* left = p.left + row / kBlockRows * p.left_block;
+  static void run(const Product<Real>& p, int row, int lane) {
+    const Real* left = p.left + row * p.left_row;
     const Real* right = p.right + lane;
+    Upcoming upcoming = *p.upcoming;
     V sums[Rows][Vectors];
-    for (int i = 0; i < Rows; ++i) {
-      for (int j = 0; j < Vectors; ++j) sums[i][j] = V::all(0);
+    DACONV_UNROLL for (int i = 0; i < Rows; ++i) {
+      DACONV_UNROLL for (int j = 0; j < Vectors; ++j) sums[i][j] = V::all(0);
     }
-    for (int k = 0; k < p.depth; ++k, left += p.left_depth, right += p.right_depth) {
+    for (const Real* end = left + p.depth; left != end; ++left, right += p.right_depth) {
+      upcoming.fetch_one();
       V vectors[Vectors];
-      for (int j = 0; j < Vectors; ++j) vectors[j] = V::load(right + int64_t{j} * V::kLanes);
-      for (int i = 0; i < Rows; ++i) {
+      DACONV_UNROLL for (int j = 0; j < Vectors; ++j) vectors[j] = V::load(right + j * kLanes);
+      DACONV_UNROLL for (int i = 0; i < Rows; ++i) {
         const V factor = V::all(left[i * p.left_row]);
-        for (int j = 0; j < Vectors; ++j) sums[i][j].add_product(factor, vectors[j]);
+        DACONV_UNROLL for (int j = 0; j < Vectors; ++j) sums[i][j].add_product(factor, vectors[j]);
       }
     }
     // Adding the start last keeps rounding small over many calls.
-    for (int i = 0; i < Rows; ++i) {
-      for (int j = 0; j < Vectors; ++j) {
-        Real* result = p.result + (row + i) * p.result_row + lane + int64_t{j} * V::kLanes;
-        (sums[i][j] + (p.row_start ? V::all(p.row_start[row + i]) : V::load(result))).store(result);
+    const Real* start = p.row_start;
+    const int64_t stride = p.result_row;
+    Real* result = p.result + row * stride + lane;
+    DACONV_UNROLL for (int i = 0; i < Rows; ++i) {
+      DACONV_UNROLL for (int j = 0; j < Vectors; ++j) {
+        Real* to = result + i * stride + j * kLanes;
+        (sums[i][j] + (start ? V::all(start[row + i]) : V::load(to))).store(to);
       }
     }
+    p.upcoming->next = upcoming.next;
   }
 };
 
 template <typename V>
 void multiply(const Product<typename V::Real>& p) {
-  for_each_block<V, ProductBlock<V>, kBlockRows>(p, p.rows, p.lanes);
+  constexpr int kRows = 6;
+  for_each_block<V, ProductBlock<V>, kRows>(p, p.rows, p.lanes);
 }
 
 }  // namespace daconv::cpu

@@ -3,6 +3,13 @@
 
 #include "cpu/simd/kernels.h"
 
+// An array stays in registers only if every loop over it is unrolled.
+#ifdef __GNUC__
+#define DACONV_UNROLL _Pragma("GCC unroll 16")
+#else
+#define DACONV_UNROLL
+#endif
+
 namespace daconv::cpu {
 
 template <typename Block, int Rows, int Vectors, typename Args>

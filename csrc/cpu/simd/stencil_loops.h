@@ -8,36 +8,41 @@ namespace daconv::cpu {
 template <typename V>
 struct StencilBlock {
   using Real = typename V::Real;
+  static constexpr int64_t kLanes = V::kLanes;
 
   template <int Rows, int Vectors>
-  static void run(const Stencil<Real>& args, int row, int lane) {
-    const Stencil<Real> s = args;
+  static void run(const Stencil<Real>& s, int row, int lane) {
     const StencilTerms<Real>& t = s.terms;
+    Upcoming upcoming = *s.upcoming;
     V sums[Rows][Vectors];
-    for (int i = 0; i < Rows; ++i) {
-      for (int j = 0; j < Vectors; ++j) {
-        sums[i][j] = s.lane_start ? V::load(s.lane_start + lane + int64_t{j} * V::kLanes)
-                                  : V::all(s.row_start ? s.row_start[row + i] : 0);
+    DACONV_UNROLL for (int i = 0; i < Rows; ++i) {
+      DACONV_UNROLL for (int j = 0; j < Vectors; ++j) {
+        sums[i][j] =
+            s.lane_start ? V::load(s.lane_start + lane + j * kLanes) : V::all(s.row_start[row + i]);
       }
     }
-    for (int tap = 0; tap < t.taps; ++tap) {
-      const Real* patch = t.patch + t.tap_offsets[tap] + row * t.patch_row + lane;
+    for (const StencilTap* tap = t.taps; tap != t.taps + t.tap_count; ++tap) {
+      const Real* source = t.source + tap->source + row * t.source_row + lane;
+      upcoming.fetch_one();
       V by_lane[Vectors];
-      for (int j = 0; j < Vectors; ++j) {
-        by_lane[j] = V::load(s.by_lane + tap * s.by_lane_tap + lane + int64_t{j} * V::kLanes);
+      DACONV_UNROLL for (int j = 0; j < Vectors; ++j) {
+        by_lane[j] = V::load(s.by_lane + tap->index * s.by_lane_tap + lane + j * kLanes);
       }
-      for (int i = 0; i < Rows; ++i, patch += t.patch_row) {
-        const V by_row = V::all(t.by_row[tap * t.by_row_tap + row + i]);
-        for (int j = 0; j < Vectors; ++j) {
-          sums[i][j].add_product(by_row * by_lane[j], V::load(patch + int64_t{j} * V::kLanes));
+      DACONV_UNROLL for (int i = 0; i < Rows; ++i) {
+        const V by_row = V::all(t.by_row[tap->by_row + row + i]);
+        DACONV_UNROLL for (int j = 0; j < Vectors; ++j) {
+          sums[i][j].add_product(by_row * by_lane[j],
+                                 V::load(source + i * t.source_row + j * kLanes));
         }
       }
     }
-    for (int i = 0; i < Rows; ++i) {
-      for (int j = 0; j < Vectors; ++j) {
-        sums[i][j].store(s.result + (row + i) * s.result_row + lane + int64_t{j} * V::kLanes);
-      }
+    const int64_t stride = s.result_row;
+    Real* result = s.result + row * stride + lane;
+    DACONV_UNROLL for (int i = 0; i < Rows; ++i) {
+      DACONV_UNROLL for (int j = 0; j < Vectors; ++j) sums[i][j].store(result + i * stride +
+                                                                       j * kLanes);
     }
+    s.upcoming->next = upcoming.next;
   }
 };
 
@@ -51,41 +56,45 @@ void stencil(const Stencil<typename V::Real>& s) {
 template <typename V>
 struct StencilGradientBlock {
   using Real = typename V::Real;
+  static constexpr int64_t kLanes = V::kLanes;
 
   template <int Taps, int Vectors>
-  static void run(const StencilGradient<Real>& args, int tap, int lane) {
-    const StencilGradient<Real> s = args;
+  static void run(const StencilGradient<Real>& s, int first_tap, int lane) {
     const StencilTerms<Real>& t = s.terms;
+    const StencilTap* taps = t.taps + first_tap;
+    Upcoming upcoming = *s.upcoming;
     V sums[Taps][Vectors];
-    for (int i = 0; i < Taps; ++i) {
-      for (int j = 0; j < Vectors; ++j) sums[i][j] = V::all(0);
+    DACONV_UNROLL for (int i = 0; i < Taps; ++i) {
+      DACONV_UNROLL for (int j = 0; j < Vectors; ++j) sums[i][j] = V::all(0);
     }
     for (int row = 0; row < t.rows; ++row) {
+      upcoming.fetch_one();
       V grad[Vectors];
-      for (int j = 0; j < Vectors; ++j) {
-        grad[j] = V::load(s.grad + row * s.grad_row + lane + int64_t{j} * V::kLanes);
+      DACONV_UNROLL for (int j = 0; j < Vectors; ++j) {
+        grad[j] = V::load(s.grad + row * s.grad_row + lane + j * kLanes);
       }
-      for (int i = 0; i < Taps; ++i) {
-        const Real* patch = t.patch + t.tap_offsets[tap + i] + row * t.patch_row + lane;
-        const V by_row = V::all(t.by_row[(tap + i) * t.by_row_tap + row]);
-        for (int j = 0; j < Vectors; ++j) {
-          sums[i][j].add_product(by_row * grad[j], V::load(patch + int64_t{j} * V::kLanes));
+      DACONV_UNROLL for (int i = 0; i < Taps; ++i) {
+        const Real* source = t.source + taps[i].source + row * t.source_row + lane;
+        const V by_row = V::all(t.by_row[taps[i].by_row + row]);
+        DACONV_UNROLL for (int j = 0; j < Vectors; ++j) {
+          sums[i][j].add_product(by_row * grad[j], V::load(source + j * kLanes));
         }
       }
     }
-    for (int i = 0; i < Taps; ++i) {
-      for (int j = 0; j < Vectors; ++j) {
-        Real* result = s.result + (tap + i) * s.result_tap + lane + int64_t{j} * V::kLanes;
-        (sums[i][j] + V::load(result)).store(result);
+    DACONV_UNROLL for (int i = 0; i < Taps; ++i) {
+      Real* result = s.result + taps[i].index * s.result_tap + lane;
+      DACONV_UNROLL for (int j = 0; j < Vectors; ++j) {
+        (sums[i][j] + V::load(result + j * kLanes)).store(result + j * kLanes);
       }
     }
+    s.upcoming->next = upcoming.next;
   }
 };
 
 template <typename V>
 void stencil_gradient(const StencilGradient<typename V::Real>& s) {
   constexpr int kTaps = 3;
-  for_each_block<V, StencilGradientBlock<V>, kTaps>(s, s.terms.taps, s.terms.lanes);
+  for_each_block<V, StencilGradientBlock<V>, kTaps>(s, s.terms.tap_count, s.terms.lanes);
 }
 
 }  // namespace daconv::cpu

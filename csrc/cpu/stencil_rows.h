@@ -1,0 +1,87 @@
+// The terms of a depthwise layer along a row of targets, read from a patch or from the tensor
+// itself.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "cpu/parts.h"
+#include "cpu/patch.h"
+
+namespace daconv::cpu {
+
+template <typename Real>
+std::vector<StencilTap> patch_taps(const Patch<Real>& patch, int taps, int64_t by_row_stride) {
+  std::vector<StencilTap> list(taps);
+  for (int t = 0; t < taps; ++t) list[t] = {t, patch.tap_offsets()[t], t * by_row_stride};
+  return list;
+}
+
+// Channels-last tensors of the sums' own type need no copy. Taps outside the image are left out, so
+// a row falls into runs of pixels that have the same taps.
+template <typename Real>
+class RowsInPlace {
+ public:
+  static bool suits(const Pass& pass) {
+    return pass.source.dtype == kDTypeOf<Real> && pass.source.view.c == 1 &&
+           pass.target.view.c == 1 && pass.groups % kernels<Real>().lanes == 0;
+  }
+
+  explicit RowsInPlace(const Pass& pass) : pass_(pass), edges_{0, pass.sweep.x.targets} {
+    const Walk& x = pass.sweep.x;
+    for (const Walk::Tap& tap : x.taps) {
+      const Strip inside = Strip{tap.offset, 0, x.targets}.clipped(x);
+      edges_.insert(edges_.end(), {inside.slot, inside.slot + inside.count});
+    }
+    std::sort(edges_.begin(), edges_.end());
+    edges_.erase(std::unique(edges_.begin(), edges_.end()), edges_.end());
+    taps_.resize(pass.sweep.taps());
+  }
+
+  // Calls `visit(terms, target)` on each run of the tile, with channels as lanes.
+  template <typename Visit>
+  void for_each_run(const Tile& tile, Range channels, const Visit& visit) {
+    const View& source = pass_.source.view;
+    const View& table = pass_.table.view;
+    for (size_t i = 0; i + 1 < edges_.size(); ++i) {
+      const int x = std::max(edges_[i], tile.column);
+      const int count = std::min(edges_[i + 1], tile.column + tile.columns) - x;
+      for (int y = tile.row; count > 0 && y < tile.row + tile.rows; ++y) {
+        const int taps = list_taps(y, x);
+        for (int n = tile.sample; n < tile.sample + tile.samples; ++n) {
+          visit(StencilTerms<Real>{taps_.data(), taps, count, channels.count,
+                                   source.at<Real>(n, channels.first, 0, 0),
+                                   source.x * pass_.sweep.x.step, table.at<Real>(n, 0, 0, 0)},
+                pass_.target.view.at<Real>(n, channels.first, y, x));
+        }
+      }
+    }
+  }
+
+ private:
+  int list_taps(int y, int x) {
+    const Sweep& sweep = pass_.sweep;
+    int count = 0, index = 0;
+    for (const Walk::Tap& y_tap : sweep.y.taps) {
+      const int row = y * sweep.y.step + y_tap.offset;
+      for (const Walk::Tap& x_tap : sweep.x.taps) {
+        const int column = x * sweep.x.step + x_tap.offset;
+        if (row >= 0 && row < sweep.y.sources && column >= 0 && column < sweep.x.sources) {
+          const int entry = y_tap.index * pass_.kernel_width + x_tap.index;
+          taps_[count++] = {index, pass_.source.view.offset(0, 0, row, column),
+                            pass_.table_at_source ? pass_.table.view.offset(0, entry, row, column)
+                                                  : pass_.table.view.offset(0, entry, y, x)};
+        }
+        ++index;
+      }
+    }
+    return count;
+  }
+
+  const Pass& pass_;
+  std::vector<int> edges_;
+  std::vector<StencilTap> taps_;
+};
+
+}  // namespace daconv::cpu
