@@ -104,10 +104,13 @@ class Case:
         """The kernel family that runs this case."""
         one = torch.empty((), dtype=self.dtype, device=self.device)
         input, weight = one.expand(self.shape), one.expand(self.weight_shape)
-        groups = self.shape[1] // weight.shape[1]
         with tf32(self.tf32), forced_family(self.family):
+            if self.op == "pool":
+                window = (*pair(self.kernel), *pair(self.stride), 1, 1, *pair(self.padding) * 2)
+                window += (int(self.ceil_mode),)
+                return torch.ops.daconv.family(input, None, window, self.shape[1], self.tf32)
             return daconv.kernel_family(
-                input, weight, self.stride, self.padding, self.dilation, groups
+                input, weight, self.stride, self.padding, self.dilation, self.groups
             )
 
     def tensors(self, margin=256):

@@ -22,14 +22,13 @@ def draw_channels(rng, family):
     if family == "stem":
         return rng.randint(1, 4), any_count(), 1
     if family == "depthwise":
-        if rng.random() < 0.6:
-            groups = any_count()
-            return groups, groups * rng.choice([1, 1, 1, 2, 3]), groups
-        groups, width = rng.choice([2, 3, 8, 20, 32]), rng.choice([2, 3, 4, 4, 6])
-        return groups * width, groups * rng.choice([1, width, width, 2 * width]), groups
-    if rng.random() < 0.75:
+        return (any_count(),) * 3
+    if rng.random() < 0.65:
         return any_count(), any_count(), 1
-    widths = (8, 8, 12, 16, 24, 32, 64, 72) + ((1, 3) if family == "gather" else ())
+    if rng.random() < 0.5:  # narrow groups and channel multipliers
+        groups, width = rng.choice([2, 3, 8, 20, 32, 67]), rng.choice([1, 1, 2, 3, 4, 4, 6])
+        return groups * width, groups * rng.choice([2, 3, width, width, 2 * width]), groups
+    widths = (8, 8, 12, 16, 24, 32, 64, 72)
     groups, width = rng.choice([2, 2, 3, 4, 16]), rng.choice(widths)
     return groups * width, groups * rng.choice([width, rng.choice(widths)]), groups
 
@@ -89,7 +88,7 @@ def draw_shape(rng, case):
 def draw_case(seed, device, family):
     """A case of the kind that `family` serves. It does not force the family."""
     rng = random.Random(f"{family} {seed}")
-    op = rng.choice(["conv", "conv", "weighted"] + ["pool"] * (family in ("depthwise", "gather")))
+    op = rng.choice(["conv", "conv", "weighted"] + ["pool"] * (family == "depthwise"))
     in_channels, out_channels, groups = draw_channels(rng, family)
     on_tensor_cores = device == "cuda" and family in ("stem", "sm90", "sm80")
     dtype = rng.choice(DTYPES[1:] if on_tensor_cores else DTYPES)

@@ -54,7 +54,7 @@ def test_nan_stays_in_its_windows(cases, name):
 def test_every_run_gives_the_same_bits(cases):
     for case in cases:
         if case.device != "cpu":  # enough blocks for their order to vary
-            case = case.but(shape=(40, *case.shape[1:]))
+            case = case.but(shape=(1 + 20_000 // math.prod(case.shape[2:]), *case.shape[1:]))
         tensors = case.tensors()
         first = case.run(tensors)
         for _ in range(2):
@@ -93,6 +93,7 @@ def test_the_tour_reaches_every_kernel(cuda):
         pytest.skip("needs cuobjdump, and a GPU that runs every family")
     listing = subprocess.check_output(["cuobjdump", "-res-usage", _C.__file__], text=True)
     built = {torch._C._demangle(name) for name in re.findall(r"Function (\w+):", listing)}
+    built = {name for name in built if "probe_kernel" not in name}  # looked up, never launched
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         for case in (case for family in FAMILIES for case in tour(cuda, family)):
             case.run(case.tensors())

@@ -1,4 +1,4 @@
-"""Small, fixed cases that between them reach every kernel. As a script, for compute-sanitizer:
+"""Fixed cases that between them reach every kernel. As a script, for compute-sanitizer:
 
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck --error-exitcode 1 \\
         --kernel-name kns=daconv python tests/tour.py [FAMILY ...]
@@ -7,6 +7,7 @@ daconv has to be installed, or on PYTHONPATH. Every tensor is then an allocation
 the definition runs on the CPU.
 """
 
+import itertools
 import sys
 import time
 
@@ -22,6 +23,8 @@ DENSE = [
     Case(shape=(2, 72, 9, 15), out_channels=256, kernel=(1, 3), padding=(0, 1), bias=False),
     Case(shape=(2, 19, 15, 18), out_channels=37, kernel=(5, 4), stride=(2, 3), offset=1),
     Case(shape=(1, 64, 14, 27), out_channels=48, padding=12, dilation=12, groups=2),
+    Case(shape=(2, 5, 9, 11), out_channels=10, groups=5, kernel=(2, 3), dilation=2, offset=1),
+    Case(shape=(2, 32, 9, 11), out_channels=32, groups=8, bias=False),
 ]
 SHAPES = {
     "stem": [
@@ -34,8 +37,7 @@ SHAPES = {
         Case(shape=(2, 40, 19, 24), out_channels=40, groups=40),
         Case(shape=(1, 24, 19, 37), out_channels=24, groups=24, kernel=7, padding=3),
         Case(shape=(2, 16, 17, 18), out_channels=16, groups=16, kernel=5, stride=2, padding=2),
-        Case(shape=(2, 5, 9, 11), out_channels=10, groups=5, kernel=(2, 3), dilation=2, offset=1),
-        Case(shape=(2, 32, 9, 11), out_channels=32, groups=8, bias=False),
+        Case(shape=(2, 5, 9, 11), out_channels=5, groups=5, kernel=(2, 3), dilation=2, offset=1),
         Case("pool", shape=(2, 24, 11, 16)),
         Case("pool", shape=(2, 7, 12, 14), stride=2, ceil_mode=True, count_include_pad=False),
     ],
@@ -44,7 +46,24 @@ SHAPES = {
     "gather": [
         Case(shape=(2, 24, 13, 17), out_channels=20),
         Case(shape=(2, 6, 15, 18), out_channels=9, groups=3, stride=2, dilation=2, offset=1),
-        Case("pool", stride=2, ceil_mode=True),
+    ],
+}
+# Large tiles, and several tiles for one block, take enough pixels to fill an H100.
+ROWS = Case(kernel=(1, 3), padding=(0, 1))
+LARGE_SHAPES = {
+    "stem": [ROWS.but(shape=(1, 3, 270, 271), out_channels=16)],
+    "sm90": [
+        ROWS.but(shape=(1, 8, 67, 65), out_channels=104),
+        ROWS.but(shape=(1, 8, 67, 131), out_channels=72),
+        ROWS.but(shape=(1, 8, 67, 131), out_channels=200),
+        ROWS.but(shape=(1, 8, 131, 131), out_channels=72),
+        ROWS.but(shape=(1, 8, 131, 131), out_channels=24),
+        ROWS.but(shape=(2, 8, 131, 150), out_channels=8),
+    ],
+    "sm80": [
+        ROWS.but(shape=(1, 8, 131, 131), out_channels=40),
+        ROWS.but(shape=(1, 8, 131, 131), out_channels=104),
+        ROWS.but(shape=(2, 8, 131, 150), out_channels=8),
     ],
 }
 PRECISIONS = [
@@ -60,11 +79,14 @@ def tour(device, family):
     on_gpu = device != "cpu"
     if not on_gpu and family == "sm80":  # the same shapes as sm90
         return []
+    layouts = ("nchw", "nhwc")
+    stops = list(itertools.product(SHAPES[family], PRECISIONS, layouts))
+    if on_gpu:
+        for shape in LARGE_SHAPES.get(family, []):
+            stops += zip(itertools.repeat(shape), PRECISIONS, itertools.cycle(layouts[::-1]))
     cases = [
         shape.but(device=device, layout=layout, weight_layout=layout, holes=0.1, **precision)
-        for shape in SHAPES[family]
-        for precision in PRECISIONS
-        for layout in ("nchw", "nhwc")
+        for shape, precision, layout in stops
     ]
     if on_gpu:
         forced = (case.but(family=family) for case in cases if gpu_runs(family))
@@ -100,5 +122,5 @@ def main(families):
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(2)
+    torch.set_num_threads(min(torch.get_num_threads(), 4))
     sys.exit(main(sys.argv[1:]))
