@@ -63,6 +63,24 @@ def test_checkpoint_inside_a_reentrant_one_is_an_error(device, inner):
         output.sum().backward()
 
 
+@pytest.mark.slow
+def test_eager_checkpoint_round_a_compiled_block_is_an_error():
+    net = convert(Small(non_reentrant))
+    torch.compiler.reset()
+    net.block.compile(backend="aot_eager")
+    output = net(*scene())
+    with pytest.raises(RuntimeError, match="compile around a checkpoint"):
+        output.sum().backward()
+
+
+def test_loss_on_a_checkpointed_branch_that_is_not_returned_is_an_error():
+    branches = []
+    net = convert(Small(lambda block, x: branches.append(non_reentrant(block, x)) or x))
+    net(*scene())
+    with pytest.raises(RuntimeError, match="every tensor that the loss uses"):
+        branches[0].sum().backward()
+
+
 @dataclass
 class Result:
     maps: dict

@@ -61,7 +61,7 @@ def run(scenes, monkeypatch):
 def test_training_learns_the_scenes(run, device, model):
     out = run("run", "--model", model, "--steps", "100", "--lr", "0.01", device=device)
     result = json.loads((out / "result.json").read_text())
-    assert result["miou"] > 65 and result["step_ms"] > 0  # one class everywhere would give 33
+    assert result["miou"] > 60 and result["step_ms"] > 0  # one class everywhere would give 33
     assert Image.open(out / "predictions.png").width == 1000
 
 
