@@ -42,6 +42,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_MSVC_RUNTIME_LIBRARY MultiThreadedDLL)  # torch and Python are release builds
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+if(WIN32 AND CMAKE_GENERATOR MATCHES Ninja)
+  set(CMAKE_CXX_COMPILER cl)  # even with MinGW earlier on PATH
+endif()
 enable_language(CXX)
 if(DACONV_NVCC)
   set(CMAKE_CUDA_COMPILER "${DACONV_NVCC}")
