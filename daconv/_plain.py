@@ -20,9 +20,10 @@ def _pad(image: Tensor, window: Window, value: float, beyond: float) -> Tensor:
     image = F.pad(image, (columns.before, columns.after, rows.before, rows.after), value=value)
     if rows.overhang or columns.overhang:
         image = F.pad(image, (0, columns.overhang, 0, rows.overhang), value=beyond)
-    # The exporter needs to be told this before it can size the slices.
-    torch._check(image.size(-2) >= rows.span)
-    torch._check(image.size(-1) >= columns.span)
+    if not torch._C._is_tracing():
+        # torch.export needs to be told this before it can size the slices.
+        torch._check(image.size(-2) >= rows.span)
+        torch._check(image.size(-1) >= columns.span)
     return image
 
 
