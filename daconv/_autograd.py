@@ -34,8 +34,12 @@ def _run_kernel(op: Callable[..., Any], *args: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
             return op(*args)
     except RuntimeError as error:
-        if "out of memory" in str(error) and not isinstance(error, torch.OutOfMemoryError):
-            raise torch.OutOfMemoryError(str(error)) from None
+        # The stable ABI keeps an error's text, but not always its type.
+        message = str(error)
+        if "out of memory" in message and not isinstance(error, torch.OutOfMemoryError):
+            raise torch.OutOfMemoryError(message) from None
+        if message.startswith("daconv: ") and not message.startswith("daconv: CUDA error"):
+            raise ValueError(message) from None
         raise
 
 

@@ -122,6 +122,12 @@ def test_layers_refuse_when_they_are_built(build, pattern):
         build()
 
 
+def test_running_out_of_memory_has_pytorchs_error_type(device):
+    input, depth = (ones(1, device=device).expand(1, size, 2**10, 2**10) for size in (2**29, 1))
+    with pytest.raises(torch.OutOfMemoryError):
+        daconv.depth_aware_avg_pool2d(input, depth, 1)
+
+
 def test_every_spelling_that_pytorch_accepts(device):
     numpy = pytest.importorskip("numpy")
     input, weight = torch.randn(2, 4, 9, 11, device=device), torch.randn(6, 2, 3, 3, device=device)
