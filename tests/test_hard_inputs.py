@@ -139,8 +139,12 @@ def test_windows_that_fit_no_tile(device, name):
 )
 def test_large_maps(device, options):
     case = Case(device=device, **options)
-    faster = [case.but(tf32=True), case.but(dtype=torch.bfloat16, layout="nhwc", out_channels=64)]
-    check_all([case] if device == "cpu" else [case, *faster])
+    others = [
+        case.but(tf32=True),
+        case.but(dtype=torch.bfloat16, layout="nhwc", out_channels=64),
+        case.but(dtype=torch.float64, groups=2),
+    ]
+    check_all([case] if device == "cpu" else [case, *others])
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)

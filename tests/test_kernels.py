@@ -11,7 +11,7 @@ import torch
 from differential import check, check_all, expectations, mismatches
 from draws import FAMILIES
 from settings import gpu_runs
-from tour import tour
+from tour import plant_nan, tour
 
 from daconv import _C
 
@@ -27,14 +27,6 @@ def cases(request, device):
     return found
 
 
-def planted(tensor):
-    """Puts NaN and infinities at the ends of rows and samples, where an index would wrap round."""
-    tensor[0, 0, -1, -1] = math.nan
-    tensor[-1, -1, 0, 0] = math.inf
-    tensor[0, -1, tensor.shape[2] // 2, 0] = -math.inf
-    tensor[-1, 0, tensor.shape[2] // 3, -1] = math.nan
-
-
 def test_values_and_gradients(cases):
     check_all(cases)
 
@@ -47,7 +39,7 @@ def test_whole_numbers_come_out_exact(cases):
 def test_nan_stays_in_its_windows(cases, name):
     for case in (case.but(wanted=("input",)) for case in cases):
         tensors = case.tensors()
-        planted(tensors[name])
+        plant_nan(tensors[name])
         check(case, tensors)
 
 

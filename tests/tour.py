@@ -8,6 +8,7 @@ the definition runs on the CPU.
 """
 
 import itertools
+import math
 import sys
 import time
 
@@ -94,6 +95,14 @@ def tour(device, family):
     return cases
 
 
+def plant_nan(tensor):
+    """Puts NaN and infinities at the ends of rows and samples, where an index would wrap round."""
+    tensor[0, 0, -1, -1] = math.nan
+    tensor[-1, -1, 0, 0] = math.inf
+    tensor[0, -1, tensor.shape[2] // 2, 0] = -math.inf
+    tensor[-1, 0, tensor.shape[2] // 3, -1] = math.nan
+
+
 def on_cpu(tensors):
     return {name: tensor.cpu() for name, tensor in tensors.items()}
 
@@ -104,11 +113,17 @@ def main(families):
     stops = {family: tour(device, family) for family in families or FAMILIES}
     if not families or "gather" in families:
         stops["far taps"] = [far_taps, far_taps.but(dtype=torch.bfloat16, layout="nhwc")]
+    # Groups that share a tile take another path when their values are not finite.
+    grouped = [case for cases in stops.values() for case in cases if case.groups == 8]
+    stops["NaN"] = [case.but(wanted=("input",)) for case in grouped]
     wrong = 0
     for name, cases in stops.items():
         start = time.perf_counter()
         for case in cases:
             tensors = case.tensors(margin=0)
+            if name == "NaN":
+                plant_nan(tensors["input"])
+                plant_nan(tensors["grad_output"])
             try:
                 results = on_cpu(case.run(tensors))
             except RuntimeError as error:
