@@ -26,9 +26,9 @@ Runs ordered_runs(const View& from, const View& to, const Extent& extent) {
       runs[++last] = sorted[i];
     }
   }
-  // The kernel transposes when the source is contiguous along the middle run.
+  // The kernel transposes when the source is contiguous, or nearly so, along the middle run.
   for (size_t i = 2; i < runs.size(); ++i) {
-    if (runs[i].from == 1) std::swap(runs[1], runs[i]);
+    if (runs[i].from == 1 || (runs[i].from == 2 && runs[1].from != 1)) std::swap(runs[1], runs[i]);
   }
   return runs;
 }

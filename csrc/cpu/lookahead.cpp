@@ -12,7 +12,10 @@ void Lookahead::add(const Image& image, const Extent& extent) {
     clear();
   }
   const int64_t bytes = element_bytes(image.dtype);
-  const Runs runs = ordered_runs(image.view, image.view, extent);
+  Runs runs = ordered_runs(image.view, image.view, extent);
+  // Pixels that share cache lines count as one run.
+  if (runs[1].count > 1 && runs[1].from * bytes <= kCacheLineBytes)
+    runs = {runs[1], runs[2], runs[3], Run{1, 0, 0}};
   // Repeated or scattered elements are not worth listing.
   if (runs[0].from == 0 || runs[0].from * bytes > kCacheLineBytes) return;
   const int64_t last_byte = (runs[0].count - 1) * runs[0].from * bytes;

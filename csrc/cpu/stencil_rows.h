@@ -42,24 +42,32 @@ class RowsInPlace {
   // Calls `visit(terms, target)` on each run of the tile, with channels as lanes.
   template <typename Visit>
   void for_each_run(const Tile& tile, Range channels, const Visit& visit) {
-    const View& source = pass_.source.view;
-    const View& table = pass_.table.view;
-    for (size_t i = 0; i + 1 < edges_.size(); ++i) {
-      const int x = std::max(edges_[i], tile.column);
-      const int count = std::min(edges_[i + 1], tile.column + tile.columns) - x;
-      for (int y = tile.row; count > 0 && y < tile.row + tile.rows; ++y) {
+    for (int y = tile.row; y < tile.row + tile.rows; ++y) {
+      for (size_t i = 0; i + 1 < edges_.size(); ++i) {
+        const int x = std::max(edges_[i], tile.column);
+        const int count = std::min(edges_[i + 1], tile.column + tile.columns) - x;
+        if (count <= 0) continue;
         const int taps = list_taps(y, x);
+        const Parts parts{count, kPixelsPerRun};
+        const int64_t step = pass_.source.view.x * pass_.sweep.x.step;
         for (int n = tile.sample; n < tile.sample + tile.samples; ++n) {
-          visit(StencilTerms<Real>{taps_.data(), taps, count, channels.count,
-                                   source.at<Real>(n, channels.first, 0, 0),
-                                   source.x * pass_.sweep.x.step, table.at<Real>(n, 0, 0, 0)},
-                pass_.target.view.at<Real>(n, channels.first, y, x));
+          const Real* source = pass_.source.view.at<Real>(n, channels.first, 0, 0);
+          const Real* table = pass_.table.view.at<Real>(n, 0, 0, 0);
+          for (int p = 0; p < parts.count(); ++p) {
+            const Range part = parts[p];
+            visit(StencilTerms<Real>{taps_.data(), taps, part.count, channels.count,
+                                     source + part.first * step, step, table + part.first},
+                  pass_.target.view.at<Real>(n, channels.first, y, x + part.first));
+          }
         }
       }
     }
   }
 
  private:
+  // Short runs go through memory nearly in order, however many channels there are.
+  static constexpr int kPixelsPerRun = 16;
+
   int list_taps(int y, int x) {
     const Sweep& sweep = pass_.sweep;
     int count = 0, index = 0;

@@ -14,6 +14,11 @@ struct Copier {
   static V read(const From* from, int64_t count) {
     return count >= kLanes ? V::load(from) : V::load_first(from, static_cast<int>(count));
   }
+  static V read_alternate(const From* from, int64_t count) {
+    const int64_t span = 2 * count - 1;
+    const V low = read(from, span);
+    return V::template unzip<0>(low, span > kLanes ? read(from + kLanes, span - kLanes) : low);
+  }
   static void write(const V& vector, To* to, int64_t count) {
     return count >= kLanes ? vector.store(to) : vector.store_first(to, static_cast<int>(count));
   }
@@ -28,10 +33,7 @@ struct Copier {
       for (int64_t i = 0; i < run.count; i += kLanes) write(repeated, to + i, run.count - i);
     } else if (run.to == 1 && run.from == 2) {
       for (int64_t i = 0; i < run.count; i += kLanes) {
-        const int64_t span = 2 * (run.count - i) - 1;
-        const V low = read(from + 2 * i, span);
-        const V high = span > kLanes ? read(from + 2 * i + kLanes, span - kLanes) : low;
-        write(V::template unzip<0>(low, high), to + i, run.count - i);
+        write(read_alternate(from + 2 * i, run.count - i), to + i, run.count - i);
       }
     } else {
       for (int64_t i = 0; i < run.count; ++i) {
@@ -41,33 +43,36 @@ struct Copier {
   }
 
   // Unzipping log2(kLanes) times transposes a square.
-  template <int64_t Remaining>
-  static void unzip_and_write(const V (&square)[kLanes], To* to, const Run& rows, int64_t columns) {
-    if constexpr (Remaining == 1) {
-      for (int64_t i = 0; i < kLanes; ++i) {
-        if (i < rows.count) write(square[i], to + i * rows.to, columns);
-      }
-    } else {
+  static void transpose_registers(V (&square)[kLanes]) {
+    constexpr int kRounds = kLanes == 16 ? 4 : kLanes == 8 ? 3 : kLanes / 2;
+    DACONV_UNROLL for (int round = 0; round < kRounds; ++round) {
       V next[kLanes];
-      for (int64_t i = 0; i < kLanes / 2; ++i) {
+      DACONV_UNROLL for (int64_t i = 0; i < kLanes / 2; ++i) {
         next[i] = V::template unzip<0>(square[2 * i], square[2 * i + 1]);
         next[i + kLanes / 2] = V::template unzip<1>(square[2 * i], square[2 * i + 1]);
       }
-      unzip_and_write<Remaining / 2>(next, to, rows, columns);
+      DACONV_UNROLL for (int64_t i = 0; i < kLanes; ++i) square[i] = next[i];
     }
   }
 
-  // The source is contiguous along `rows`, and the target along `columns`.
-  static void transpose_square(const From* from, To* to, Run rows, Run columns, int64_t row,
-                               int64_t column) {
-    from += row + column * columns.from;
-    rows.count -= row;
-    columns.count -= column;
+  // The source has stride `Step` along the rows, and the target is contiguous along the columns.
+  template <bool Whole, int Step>
+  static void transpose_square(const From* from, int64_t from_column, To* to, int64_t to_row,
+                               int rows, int columns) {
     V square[kLanes];
-    for (int64_t i = 0; i < kLanes; ++i) {
-      square[i] = i < columns.count ? read(from + i * columns.from, rows.count) : V::all(0);
+    DACONV_UNROLL for (int i = 0; i < kLanes; ++i, from += from_column) {
+      if (!Whole && i >= columns) {
+        square[i] = V::all(0);
+      } else if (Step == 2) {
+        square[i] = read_alternate(from, rows);
+      } else {
+        square[i] = Whole ? V::load(from) : V::load_first(from, rows);
+      }
     }
-    unzip_and_write<kLanes>(square, to + row * rows.to + column, rows, columns.count);
+    transpose_registers(square);
+    DACONV_UNROLL for (int i = 0; i < kLanes; ++i, to += to_row) {
+      if (Whole || i < rows) write(square[i], to, Whole ? kLanes : columns);
+    }
   }
 
   // Squares follow each other along the tensor's contiguous dimension, for the prefetcher.
@@ -75,8 +80,15 @@ struct Copier {
   static void transpose(const From* from, To* to, Run rows, Run columns) {
     for (int64_t across = 0; across < (Loading ? columns : rows).count; across += kLanes) {
       for (int64_t along = 0; along < (Loading ? rows : columns).count; along += kLanes) {
-        transpose_square(from, to, rows, columns, Loading ? along : across,
-                         Loading ? across : along);
+        const int64_t row = Loading ? along : across, column = Loading ? across : along;
+        const int height = static_cast<int>(std::min(rows.count - row, +kLanes));
+        const int width = static_cast<int>(std::min(columns.count - column, +kLanes));
+        // Inlined, the squares' addresses would crowd the registers.
+        auto square = rows.from == 2 ? transpose_square<false, 2> : transpose_square<false, 1>;
+        if (rows.from == 1 && height * width == V::kLanes * V::kLanes)
+          square = transpose_square<true, 1>;
+        square(from + row * rows.from + column * columns.from, columns.from,
+               to + row * rows.to + column, rows.to, height, width);
       }
     }
   }
@@ -85,7 +97,8 @@ struct Copier {
   static void copy(const Copy& args) {
     const Copy c = args;
     const int64_t square = std::min(c.middle.count, +kLanes) * std::min(c.inner.count, +kLanes);
-    const bool crosswise = c.middle.from == 1 && c.inner.to == 1 && 6 * square >= kLanes * kLanes;
+    const bool crosswise = (c.middle.from == 1 || c.middle.from == 2) && c.inner.from > 2 &&
+                           c.inner.to == 1 && 6 * square >= kLanes * kLanes;
     for (int64_t i = 0; i < c.outer.count; ++i) {
       const From* from = static_cast<const From*>(c.from) + i * c.outer.from;
       To* to = static_cast<To*>(c.to) + i * c.outer.to;

@@ -23,18 +23,29 @@
 
 namespace daconv::cpu {
 
+// An array stays in registers only if every loop over it is unrolled.
+#ifdef __GNUC__
+#define DACONV_UNROLL _Pragma("GCC unroll 16")
+#else
+#define DACONV_UNROLL
+#endif
+
+// Into the second-level cache. The address need not be valid.
+inline void prefetch([[maybe_unused]] const void* address) {
+#if defined(DACONV_X86)
+  _mm_prefetch(static_cast<const char*>(address), _MM_HINT_T1);
+#elif defined(__GNUC__)
+  __builtin_prefetch(address, 0, 2);
+#endif
+}
+
 // Cache lines to prefetch, one for each step of an arithmetic loop.
 struct Upcoming {
   const char* const* next;
   const char* const* end;
 
   void fetch_one() {
-    if (next == end) return;
-#if defined(DACONV_X86)
-    _mm_prefetch(*next++, _MM_HINT_T1);
-#elif defined(__GNUC__)
-    __builtin_prefetch(*next++, 0, 2);
-#endif
+    if (next != end) prefetch(*next++);
   }
 };
 

@@ -3,13 +3,6 @@
 
 #include "cpu/simd/kernels.h"
 
-// An array stays in registers only if every loop over it is unrolled.
-#ifdef __GNUC__
-#define DACONV_UNROLL _Pragma("GCC unroll 16")
-#else
-#define DACONV_UNROLL
-#endif
-
 namespace daconv::cpu {
 
 template <typename Block, int Rows, int Vectors, typename Args>
@@ -28,8 +21,10 @@ void run_block(const Args& args, int row, int lane, [[maybe_unused]] int rows,
 // Rows vary fastest, so what the blocks of one set of lanes share stays in the first-level cache.
 template <typename V, typename Block, int Rows, typename Args>
 void for_each_block(const Args& args, int rows, int lanes) {
-  for (int lane = 0; lane < lanes; lane += V::kBlockVectors * V::kLanes) {
-    const int vectors = ceil_div(lanes - lane, V::kLanes);
+  for (int lane = 0, vectors = 0; lane < lanes; lane += vectors * V::kLanes) {
+    // Two blocks of middle width are quicker than a full and a narrow one.
+    const int left = ceil_div(lanes - lane, V::kLanes);
+    vectors = left <= V::kBlockVectors ? left : std::min(ceil_div(left, 2), +V::kBlockVectors);
     for (int row = 0; row < rows; row += Rows) {
       run_block<Block, Rows, V::kBlockVectors>(args, row, lane, rows - row, vectors);
     }

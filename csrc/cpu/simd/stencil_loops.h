@@ -5,6 +5,9 @@
 
 namespace daconv::cpu {
 
+// Read in place, the table has more streams than the processor's own prefetcher follows.
+constexpr int kTableLead = 48;
+
 template <typename V>
 struct StencilBlock {
   using Real = typename V::Real;
@@ -21,18 +24,21 @@ struct StencilBlock {
             s.lane_start ? V::load(s.lane_start + lane + j * kLanes) : V::all(s.row_start[row + i]);
       }
     }
+    const Real* first_source = t.source + row * t.source_row + lane;
+    const Real* first_by_row = t.by_row + row;
+    const Real* first_by_lane = s.by_lane + lane;
     for (const StencilTap* tap = t.taps; tap != t.taps + t.tap_count; ++tap) {
-      const Real* source = t.source + tap->source + row * t.source_row + lane;
+      const Real* source = first_source + tap->source;
+      const Real* by_rows = first_by_row + tap->by_row;
+      const Real* by_lanes = first_by_lane + tap->index * s.by_lane_tap;
       upcoming.fetch_one();
+      prefetch(by_rows + kTableLead);
       V by_lane[Vectors];
-      DACONV_UNROLL for (int j = 0; j < Vectors; ++j) {
-        by_lane[j] = V::load(s.by_lane + tap->index * s.by_lane_tap + lane + j * kLanes);
-      }
-      DACONV_UNROLL for (int i = 0; i < Rows; ++i) {
-        const V by_row = V::all(t.by_row[tap->by_row + row + i]);
+      DACONV_UNROLL for (int j = 0; j < Vectors; ++j) by_lane[j] = V::load(by_lanes + j * kLanes);
+      DACONV_UNROLL for (int i = 0; i < Rows; ++i, source += t.source_row) {
+        const V by_row = V::all(by_rows[i]);
         DACONV_UNROLL for (int j = 0; j < Vectors; ++j) {
-          sums[i][j].add_product(by_row * by_lane[j],
-                                 V::load(source + i * t.source_row + j * kLanes));
+          sums[i][j].add_product(by_row * by_lane[j], V::load(source + j * kLanes));
         }
       }
     }
