@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
-#include <new>
 
 #include "params.h"
 
@@ -24,27 +23,44 @@ constexpr int64_t padded_stride(int64_t count) {
   return (lines % 8 == 0 ? lines + 1 : lines) * kLine<Real>;
 }
 
-// Aligned to a cache line, with a spare one at the end for vectors that overhang.
+// From PyTorch's allocator, which aligns it to a cache line and shows it to the profiler.
+class Memory {
+ public:
+  explicit Memory(int64_t bytes);
+
+  void* data() const { return data_; }
+
+ private:
+  struct Release {
+    void operator()(void* tensor) const;
+  };
+
+  std::unique_ptr<void, Release> owner_;
+  void* data_ = nullptr;
+};
+
+// Has a spare cache line at the end, for vectors that overhang.
 template <typename Real>
 class Scratch {
  public:
   // Uninitialised.
   explicit Scratch(int64_t count)
-      : size_(count + kLine<Real>),
-        data_(static_cast<Real*>(::operator new(size_ * sizeof(Real), kAlignment))) {}
+      : size_(count + kLine<Real>), memory_(size_ * static_cast<int64_t>(sizeof(Real))) {}
   Scratch(int64_t count, Real value) : Scratch(count) { fill(value); }
 
-  Real* data() const { return data_.get(); }
-  void fill(Real value) const { std::fill_n(data(), size_, value); }
+  Real* data() const { return static_cast<Real*>(memory_.data()); }
+  void fill(Real value) const {
+    // Compilers find memset only for a constant.
+    if (value == 0) {
+      std::fill_n(data(), size_, Real{0});
+    } else {
+      std::fill_n(data(), size_, value);
+    }
+  }
 
  private:
-  static constexpr std::align_val_t kAlignment{kCacheLineBytes};
-  struct Release {
-    void operator()(Real* data) const { ::operator delete(data, kAlignment); }
-  };
-
   int64_t size_;
-  std::unique_ptr<Real, Release> data_;
+  Memory memory_;
 };
 
 }  // namespace daconv::cpu

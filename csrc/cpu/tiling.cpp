@@ -11,9 +11,11 @@ constexpr int kVector = 16;
 // Limit on a tile's share of the tap table, which makes the tiles of large kernels smaller.
 constexpr int kTableEntries = 1 << 15;
 
+// Setting up a tile costs about as much as this many pixels.
+constexpr int kTileCost = 8;
+
 // How many of `count` items of `size` pixels to put in a tile, so that few lanes are left empty.
 int items_per_tile(int count, int size, int pixels) {
-  constexpr int kTileCost = 8;  // in pixels
   const int most = std::clamp(pixels / size, 1, count);
   const auto cost = [&](int items) {
     return int64_t{count / items} * round_up(items * size, kVector) +
