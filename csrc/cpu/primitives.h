@@ -24,7 +24,7 @@ template <typename Real>
 void weight_gradient(const Pass& pass, const Image& grad_weight, const Image& grad_bias);
 
 template <typename Real>
-void dense_tap_gradient(const Pass& pass, const Image& grad_taps);
+void dense_tap_gradient(const Pass& forward, const Image& grad_taps);
 
 template <typename Real>
 void depthwise_tap_gradient(const Pass& pass, const Image& grad_taps);
