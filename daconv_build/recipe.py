@@ -12,7 +12,8 @@ SOURCE_ROOT = Path("csrc")
 TARGET_MACRO = "TORCH_TARGET_VERSION=0x{:02x}{:02x}000000000000".format(*OLDEST_TORCH)
 WINDOWS_MACROS = ["NOMINMAX", "WIN32_LEAN_AND_MEAN"]
 MSVC_FLAGS = ["/bigobj", "/permissive-", "/Zc:preprocessor"]
-GCC_FLAGS = ["-fvisibility=hidden"]
+# GCC vectorises loops with comparisons only without trapping math. No value changes.
+GCC_FLAGS = ["-fvisibility=hidden", "-fno-trapping-math"]
 # Python's own flags include -fwrapv, which would hide signed overflow.
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-wrapv"]
 
