@@ -119,7 +119,8 @@ ConvShape checked_conv(const Tensor& input, const OptionalTensor& weight, const 
           static_cast<int>(out_channels),
           static_cast<int>(groups),
           dtype,
-          allow_tf32};
+          allow_tf32,
+          !weight};
 }
 
 void check_tensor(const char* name, const Tensor& tensor, const Sizes& sizes, ScalarType type,

@@ -16,7 +16,16 @@ struct Capabilities {
   bool sm80, sm90;
 };
 
+constexpr int kStemChannels = 4;
+
+// The stem and depthwise families keep their filter in shared memory.
+constexpr int kStemFilterBytes = 1536;  // for each output channel
+constexpr int kDepthwiseTaps = 1024;
+
 Family choose_family(const ConvShape& shape, const Capabilities& gpu);
+
+// kSm90 or kSm80: what computes the input gradient of a stem.
+Family dense_family(const ConvShape& shape, const Capabilities& gpu);
 
 std::string name_of(Family family);
 std::vector<std::string> family_names();

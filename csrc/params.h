@@ -28,6 +28,8 @@ constexpr int element_bytes(DType dtype) {
   return dtype == DType::kFloat32 ? 4 : 2;
 }
 
+constexpr int kVectorBytes = 16;  // the widest load or store of a GPU thread
+
 // How the window slides along one image axis.
 struct Axis {
   int in, out;
@@ -104,6 +106,7 @@ struct ConvShape {
   int in_channels, out_channels, groups;
   DType dtype;
   bool allow_tf32;
+  bool pooling;  // there is no weight
 
   DACONV_HOST_DEVICE int group_inputs() const { return in_channels / groups; }
   DACONV_HOST_DEVICE int group_outputs() const { return out_channels / groups; }

@@ -3,6 +3,7 @@
 
 #include <cfloat>
 #include <cmath>
+#include <limits>
 
 #include "params.h"
 
@@ -14,7 +15,9 @@ DACONV_HOST_DEVICE double largest(double /*type*/) { return DBL_MAX; }
 // Unknown depth becomes NaN, so that any difference with it is NaN too.
 template <typename Real>
 DACONV_HOST_DEVICE Real known_or_nan(Real depth, Real missing) {
-  return std::fabs(depth) <= largest(depth) && depth != missing ? depth : static_cast<Real>(NAN);
+  return std::fabs(depth) <= largest(depth) && depth != missing
+             ? depth
+             : std::numeric_limits<Real>::quiet_NaN();
 }
 
 // 0 when either depth is unknown. Never infinite, so that alpha = 0 always gives weight 1.

@@ -1,0 +1,83 @@
+// Hands each call to the kernels of its family.
+#include <optional>
+
+#include "backend.h"
+#include "cuda/kernels.h"
+
+namespace daconv {
+namespace {
+
+ChannelsLast input_pixels(const Gpu& gpu, Family family, const ConvShape& shape,
+                          const View& input) {
+  const int run = family == Family::kStem ? kStemChannels : vector_size(shape.dtype);
+  return {gpu, input, input_extent(shape), shape.dtype, run};
+}
+
+void conv_forward(const ConvArgs& args) {
+  const Gpu gpu = current_gpu();
+  const Family family = choose_family(args.shape, gpu.runs);
+  const Pass pass = forward_pass(args);
+  if (family == Family::kDepthwise) return depthwise_convolve(gpu, pass);
+  if (family == Family::kGather) return gather_convolve(gpu, pass);
+  const ChannelsLast input = input_pixels(gpu, family, args.shape, args.input);
+  if (family == Family::kStem) return stem_forward(gpu, pass, input.pixels());
+  dense_convolve(gpu, family, pass, input.pixels());
+}
+
+void strided_backward(const Gpu& gpu, Family family, const ConvGradArgs& args) {
+  const bool gather = family == Family::kGather;
+  if (args.grad_input.data) {
+    (gather ? gather_convolve : depthwise_convolve)(gpu, input_grad_pass(args));
+  }
+  if (args.grad_taps) (gather ? gather_tap_grad : depthwise_tap_grad)(gpu, args);
+  if (args.grad_weight.data) (gather ? gather_weight_grad : depthwise_weight_grad)(gpu, args);
+}
+
+// Copies of the operands are made once, as late as can be, and dropped early.
+void tensor_core_backward(const Gpu& gpu, Family family, const ConvGradArgs& args) {
+  const ConvShape& shape = args.shape;
+  const bool stem = family == Family::kStem;
+  const bool weight_reads_pixels =
+      args.grad_weight.data && (stem || shape.dtype != DType::kFloat32);
+  std::optional<ChannelsLast> grad;
+  if (args.grad_input.data || args.grad_taps || weight_reads_pixels) {
+    grad.emplace(gpu, args.grad_output, output_extent(shape), shape.dtype);
+  }
+  const Pixels grad_pixels = grad ? grad->pixels() : Pixels{};
+  if (args.grad_input.data) {
+    dense_convolve(gpu, stem ? dense_family(shape, gpu.runs) : family, input_grad_pass(args),
+                   grad_pixels);
+  }
+  if (!args.grad_taps && !args.grad_weight.data) return;
+
+  const ChannelsLast input = input_pixels(gpu, family, shape, args.input);
+  if (stem) {
+    if (args.grad_taps) stem_tap_grad(gpu, args, input.pixels(), grad_pixels);
+    if (args.grad_weight.data) stem_weight_grad(gpu, args, input.pixels(), grad_pixels);
+    return;
+  }
+  if (args.grad_taps) dense_tap_grad(gpu, family, args, input.pixels(), grad_pixels);
+  if (!weight_reads_pixels) grad.reset();
+  if (args.grad_weight.data) dense_weight_grad(gpu, family, args, input.pixels(), grad_pixels);
+}
+
+void conv_backward(const ConvGradArgs& args) {
+  const Gpu gpu = current_gpu();
+  const Family family = choose_family(args.shape, gpu.runs);
+  const bool strided = family == Family::kDepthwise || family == Family::kGather;
+  (strided ? strided_backward : tensor_core_backward)(gpu, family, args);
+  if (args.grad_bias && !args.grad_weight.data) bias_grad(gpu, args);
+}
+
+}  // namespace
+
+const Backend& cuda_backend() {
+  static const Backend kBackend{
+      [](const SimilarityArgs& args) { similarity_forward(current_gpu(), args); },
+      [](const SimilarityGradArgs& args) { similarity_backward(current_gpu(), args); },
+      conv_forward, conv_backward,
+      [](const ConvShape& shape) { return name_of(choose_family(shape, current_gpu().runs)); }};
+  return kBackend;
+}
+
+}  // namespace daconv

@@ -1,0 +1,86 @@
+#include "cuda/dense/dense.h"
+
+#include "cuda/kernels.h"
+#include "cuda/reduce.h"
+
+namespace daconv {
+namespace {
+
+struct Prepared {
+  int tile;
+  PackedFilter packed;
+};
+
+Prepared prepare(const Gpu& gpu, Family family, const Pass& pass, FilterUse use) {
+  const int groups = pass.shape.groups;
+  const Bundles bundles = bundle_groups(groups, pass.source_channels / groups,
+                                        pass.target_channels / groups, pass.shape.dtype);
+  const int index = choose_tile(gpu, family, pass, bundles, use);
+  const Tile& tile = kTiles.at(index);
+  return {index, {gpu, pass, {use, false, row_bytes(tile.family), tile.columns, bundles}}};
+}
+
+}  // namespace
+
+void dense_convolve(const Gpu& gpu, Family family, const Pass& pass, const Pixels& source) {
+  const auto [tile, packed] = prepare(gpu, family, pass, FilterUse::kConvolve);
+  const Filter& filter = packed.filter();
+  const int bundle_bytes = filter.bundles.sources * element_bytes(pass.shape.dtype);
+  const bool may_leak = filter.bundles.merged > 1 ||
+                        (filter.bundles.count > 1 && bundle_bytes % row_bytes(family) != 0);
+  for (const Sweep& sweep : pass.sweeps) {
+    ConvParams params = plan_conv(kTiles.at(tile), pass.shape.dtype, sweep, filter, source);
+    params.table = static_cast<const float*>(pass.table);
+    params.target = target_of(pass);
+    params.watch_for_leaks = may_leak;
+    if (pass.shape.dtype == DType::kBFloat16) launch_convolve_bfloat16(gpu, tile, params);
+    if (pass.shape.dtype == DType::kFloat16) launch_convolve_float16(gpu, tile, params);
+    if (pass.shape.dtype == DType::kFloat32) launch_convolve_tf32(gpu, tile, params);
+    if (may_leak) repair_leaks(gpu, pass, sweep, filter.flag);
+  }
+}
+
+void dense_tap_grad(const Gpu& gpu, Family family, const ConvGradArgs& args, const Pixels& input,
+                    const Pixels& grad_output) {
+  const Pass pass = forward_pass_of(args);
+  const auto [tile, packed] = prepare(gpu, family, pass, FilterUse::kTapGrad);
+  const TapGradSlices slices(gpu, args, packed.filter().column_tiles());
+  ConvParams params =
+      plan_conv(kTiles.at(tile), args.shape.dtype, pass.sweeps.front(), packed.filter(), input);
+  params.grad_output = grad_output;
+  params.grad_taps = slices.data();
+  params.slice_size = slices.size();
+  launch_tap_grad(gpu, args.shape.dtype, tile, params);
+  slices.sum(gpu);
+}
+
+void dense_weight_grad(const Gpu& gpu, Family family, const ConvGradArgs& args, const Pixels& input,
+                       const Pixels& grad_output) {
+  const ConvShape& shape = args.shape;
+  WeightGradParams params = plan_weight_grad(gpu, family, shape);
+  const Scratch panels = shape.dtype == DType::kFloat32
+                             ? pack_grad_panels(gpu, family, args.grad_output, params)
+                             : Scratch();
+  const int inputs = params.bundles.sources;
+  const int64_t per_output = int64_t{shape.geometry.taps()} * inputs;
+  const int64_t weights = per_output * shape.out_channels;
+  const int bias_slices = params.splits * params.by_sets.divisor();
+  const Scratch slices(gpu, int64_t{sizeof(float)} * (params.splits * weights +
+                                                      int64_t{bias_slices} * shape.out_channels));
+  params.input = strip_source(family, shape.dtype, input, params.sweep, params.strip);
+  params.grad_output.pixels = grad_output;
+  if (family == Family::kSm90 && shape.dtype != DType::kFloat32) {
+    params.grad_output.map =
+        map_pixels(grad_output, shape.dtype, shape.geometry.out_pixels(), params.step_pixels);
+  }
+  params.grad_panels = panels.as<char>();
+  params.table = static_cast<const float*>(args.taps);
+  params.weight_slices = slices.as<float>();
+  params.bias_slices = args.grad_bias ? slices.as<float>() + params.splits * weights : nullptr;
+  launch_weight_grad(gpu, family, shape.dtype, params);
+  sum_parameter_grads(
+      gpu, args, {params.weight_slices, params.splits, weights, per_output, inputs, 1},
+      {params.bias_slices, bias_slices, shape.out_channels, 1, 0, 0}, params.bundles.merged);
+}
+
+}  // namespace daconv

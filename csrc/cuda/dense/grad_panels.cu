@@ -1,0 +1,65 @@
+#include "cuda/dense/dense.h"
+#include "cuda/engines.cuh"
+
+namespace daconv {
+namespace {
+
+constexpr int kUnitPixels = kUnitBytes / sizeof(float);
+
+struct Panels {
+  Sweep sweep;
+  Bundles bundles;
+  int out_channels;
+  Divider by_bundle_tiles;
+  View grad_output;
+  char* to;
+  int row_bytes;
+  Divider by_units;
+};
+
+// One block for each unit of pixels and column tile. Each lane takes one pixel, and each warp
+// adjacent channels, so that channels-last input is read by whole sectors too.
+template <int kColumns>
+__global__ __launch_bounds__(kBlock) void grad_panels_kernel(const __grid_constant__ Panels p) {
+  constexpr int kOwnColumns = kColumns / (kBlock / kWarp);
+  await_earlier_kernels();
+  int bundle = blockIdx.x;
+  const Position at = p.sweep.locate(p.by_units.peel(bundle) * kUnitPixels + lane_index());
+  const int first_column = warp_index() * kOwnColumns;
+  int output = p.by_bundle_tiles.peel(bundle) * kColumns + first_column;
+  output += bundle * p.bundles.targets;
+  const int end =
+      at.sample < p.sweep.batch ? min((bundle + 1) * p.bundles.targets, p.out_channels) : 0;
+  const float* from = p.grad_output.at<float>(at.sample, output, at.y, at.x);
+  float values[kOwnColumns];
+#pragma unroll
+  for (int i = 0; i < kOwnColumns; ++i)
+    values[i] = output + i < end ? from[i * p.grad_output.c] : 0;
+
+  const int depth = lane_index() * sizeof(float);
+  const int within_row = depth & (p.row_bytes - 1);
+  const int first = (depth - within_row) * kColumns + first_column * p.row_bytes + within_row;
+  char* const to = p.to + int64_t{blockIdx.x} * kColumns * kUnitBytes;
+#pragma unroll
+  for (int i = 0; i < kOwnColumns; ++i) {
+    *reinterpret_cast<uint32_t*>(to + swizzle(first + i * p.row_bytes, p.row_bytes)) =
+        ptx::round_to_tf32(values[i]);
+  }
+}
+
+}  // namespace
+
+Scratch pack_grad_panels(const Gpu& gpu, Family family, const View& grad_output,
+                         const WeightGradParams& params) {
+  const int units = params.steps * (params.step_pixels / kUnitPixels);
+  const int64_t blocks = int64_t{units} * params.by_column_tiles.divisor();
+  Scratch panels(gpu, blocks * params.columns * kUnitBytes);
+  const auto kernel = params.columns == kPanelColumns ? grad_panels_kernel<kPanelColumns>
+                                                      : grad_panels_kernel<2 * kPanelColumns>;
+  launch(gpu, kernel, {blocks, kBlock},
+         Panels{params.sweep, params.bundles, params.out_channels, params.by_bundle_tiles,
+                grad_output, panels.as<char>(), row_bytes(family), Divider(units)});
+  return panels;
+}
+
+}  // namespace daconv

@@ -1,0 +1,174 @@
+#include "cuda/dense/plan.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace daconv {
+namespace {
+
+// Rough costs on one multiprocessor, in clocks. They only have to rank the choices.
+constexpr double kL2BytesPerClock = 30;
+constexpr double kShortestStep = 300;
+constexpr double kTileStart = 1000;
+
+double product_clocks(Family family, int rows, int columns, int depth_bytes) {
+  const double per_clock = family == Family::kSm90 ? 4096 : 2048;
+  return 1.0 * rows * columns * depth_bytes / per_clock;
+}
+
+int corner(const AxisSweep& axis) {
+  int least = axis.phase[0].origin;
+  for (int i = 1; i < axis.phases; ++i) least = std::min(least, axis.phase[i].origin);
+  return least;
+}
+
+// Falls back on one tap where more cannot share a strip.
+Strip strip_of(const Sweep& sweep, int taps, int pixels) {
+  constexpr int kRowMultiple = 8;  // the period of the swizzle
+  const AxisSweep& x = sweep.x;
+  const int64_t gaps = ceil_div(pixels - 1, x.positions) + 1;
+  if (x.stride > 1 || gaps * (taps - 1) * x.step > kStripSlack) taps = 1;
+  const int gap = (taps - 1) * x.step;
+  const int rows = round_up(pixels + static_cast<int>(gaps) * gap, kRowMultiple);
+  const int pitch = x.positions + gap;
+  return {taps, gap, {corner(sweep.y), corner(x), pitch, rows}, Divider(pitch)};
+}
+
+Strip longest_strip(const Sweep& sweep, int pixels) {
+  int taps = 1;
+  for (int i = 0; i < sweep.x.phases; ++i) taps = std::max(taps, sweep.x.phase[i].taps);
+  return strip_of(sweep, std::min(taps, kStripTaps), pixels);
+}
+
+double conv_clocks(const Gpu& gpu, const Tile& tile, const Pass& pass, const Bundles& bundles) {
+  const Sweep& sweep = pass.sweeps.front();
+  const int bytes = element_bytes(pass.shape.dtype);
+  const int pixels = tile_pixels(tile.slabs);
+  const int row = row_bytes(tile.family);
+  const Strip strip = longest_strip(sweep, pixels);
+  const double loaded = 1.0 * pixels * row / strip.taps + tile.columns * row;
+  // Fragments cost as much to load as 32 more columns do to multiply.
+  const double step = std::max({product_clocks(tile.family, pixels, tile.columns + 32, row),
+                                loaded / kL2BytesPerClock, kShortestStep});
+  const double steps =
+      1.0 * sweep.taps / sweep.phase_count() * ceil_div(bundles.sources * bytes, row);
+  const double stored = 1.0 * pixels * std::min(tile.columns, bundles.targets) * bytes;
+  const int64_t tiles = int64_t{ceil_div(sweep.pixels(), pixels)} * sweep.phase_count() *
+                        bundles.count * ceil_div(bundles.targets, tile.columns);
+  const auto waves = static_cast<double>(ceil_div<int64_t>(tiles, gpu.multiprocessors));
+  return waves * (steps * step + stored / kL2BytesPerClock + kTileStart);
+}
+
+// The count of splits that fills the GPU best, given that each costs a slice to write and to read.
+int choose_splits(const Gpu& gpu, int64_t tiles, int steps, double step_clocks, int tile_bytes) {
+  constexpr int kMostWaves = 8;
+  const double overhead = 2 * kTileStart + 3.0 * tile_bytes / kL2BytesPerClock;
+  int best = 1;
+  double least = std::numeric_limits<double>::infinity();
+  for (int64_t goal = 1; goal <= kMostWaves; ++goal) {
+    const auto splits =
+        static_cast<int>(std::clamp<int64_t>(goal * gpu.multiprocessors / tiles, 1, steps));
+    const auto waves = static_cast<double>(ceil_div<int64_t>(tiles * splits, gpu.multiprocessors));
+    const double clocks = waves * (ceil_div(steps, splits) * step_clocks + overhead);
+    if (clocks < least) {
+      least = clocks;
+      best = splits;
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+int choose_tile(const Gpu& gpu, Family family, const Pass& pass, const Bundles& bundles,
+                FilterUse use) {
+  int best = 0;
+  double least = std::numeric_limits<double>::infinity();
+  for (size_t index = 0; index < kTiles.size(); ++index) {
+    const Tile& tile = kTiles.at(index);
+    if (tile.family != family || (use == FilterUse::kTapGrad && !tile.for_tap_grad)) continue;
+    const double clocks = conv_clocks(gpu, tile, pass, bundles);
+    if (clocks < least) {
+      least = clocks;
+      best = static_cast<int>(index);
+    }
+  }
+  return best;
+}
+
+Source strip_source(Family family, DType dtype, const Pixels& pixels, const Sweep& sweep,
+                    const Strip& strip) {
+  return {family == Family::kSm90 ? map_walk(pixels, dtype, sweep, strip.walk) : TensorMap{},
+          pixels};
+}
+
+ConvParams plan_conv(const Tile& tile, DType dtype, const Sweep& sweep, const Filter& filter,
+                     const Pixels& source) {
+  const int pixels = tile_pixels(tile.slabs);
+  ConvParams p{};
+  p.sweep = sweep;
+  p.strip = longest_strip(sweep, pixels);
+  p.filter = filter;
+  p.source = strip_source(tile.family, dtype, source, sweep, p.strip);
+  p.tiles = ceil_div(sweep.pixels(), pixels) * sweep.phase_count() * filter.column_tiles();
+  p.by_column_tiles = Divider(filter.column_tiles());
+  p.by_phases = Divider(sweep.phase_count());
+
+  // Both rings should reach about equally far ahead.
+  const int strip_bytes = p.strip_stage_bytes =
+      round_up(p.strip.walk.rows * row_bytes(tile.family) + p.strip.taps * pixels * kWordBytes,
+               kTileAlignment);
+  const int filter_bytes = tile.columns * row_bytes(tile.family);
+  const int room = shared_budget(tile.family) - kBarrierRoom;
+  p.strip_stages = std::clamp(room / (strip_bytes + p.strip.taps * filter_bytes), 2, kMostStages);
+  p.filter_stages = std::min((room - p.strip_stages * strip_bytes) / filter_bytes, kMostStages);
+  return p;
+}
+
+Grid conv_grid(const Gpu& gpu, const Tile& tile, const ConvParams& params) {
+  const int shared_bytes = params.filter_stages * tile.columns * row_bytes(tile.family) +
+                           params.strip_stages * params.strip_stage_bytes;
+  return {std::min(params.tiles, gpu.multiprocessors), dim3(3 * kWarpgroup),
+          shared_bytes + kBarrierRoom};
+}
+
+WeightGradParams plan_weight_grad(const Gpu& gpu, Family family, const ConvShape& shape) {
+  const Geometry& g = shape.geometry;
+  const int bytes = element_bytes(shape.dtype);
+  WeightGradParams p{};
+  p.sweep = forward_sweep(g);
+  p.bundles = bundle_groups(shape.groups, shape.group_inputs(), shape.group_outputs(), shape.dtype);
+  p.out_channels = shape.out_channels;
+  p.columns = p.bundles.targets > kPanelColumns ? 2 * kPanelColumns : kPanelColumns;
+  p.chunks = ceil_div(p.bundles.sources, kGradInputs);
+  p.row_sets = ceil_div(g.x.kernel, kStripTaps);
+
+  // The longest steps that leave enough stages. Separate strips come last: they always fit.
+  const int unit = kUnitBytes / bytes;
+  for (const int units : {2, 1, 0}) {
+    p.step_pixels = std::max(units, 1) * unit;
+    p.strip =
+        strip_of(p.sweep, units > 0 && g.x.kernel >= kStripTaps ? kStripTaps : 1, p.step_pixels);
+    const int table_bytes = (kStripTaps + 1) * p.step_pixels * kWordBytes;
+    p.stage_bytes = round_up(p.step_pixels * p.columns * bytes +
+                                 p.strips() * p.strip.walk.rows * kGradInputs * bytes + table_bytes,
+                             kTileAlignment);
+    p.stages = std::min((shared_budget(family) - kBarrierRoom) / p.stage_bytes, kMostStages);
+    if (p.stages >= 3) break;
+  }
+
+  const int sets = p.strip.taps > 1 ? p.chunks * g.y.kernel * p.row_sets
+                                    : ceil_div(p.chunks * g.taps(), kStripTaps);
+  p.by_sets = Divider(sets);
+  p.by_bundle_tiles = Divider(ceil_div(p.bundles.targets, p.columns));
+  p.by_column_tiles = Divider(p.bundles.count * p.by_bundle_tiles.divisor());
+  p.steps = ceil_div(g.out_pixels(), p.step_pixels);
+  const int rows = kStripTaps * kGradInputs;
+  const double step = std::max(product_clocks(family, rows, p.columns + 32, p.step_pixels * bytes),
+                               p.stage_bytes / kL2BytesPerClock);
+  p.splits = choose_splits(gpu, int64_t{sets} * p.by_column_tiles.divisor(), p.steps, step,
+                           rows * p.columns * kWordBytes);
+  return p;
+}
+
+}  // namespace daconv

@@ -1,0 +1,82 @@
+// What the dense kernels are told, and the heuristics that work it out.
+#pragma once
+
+#include "cuda/dense/tensor_map.h"
+#include "cuda/dense/tiles.h"
+#include "cuda/filter.h"
+#include "cuda/target.h"
+
+namespace daconv {
+
+// A strip is a run of source pixels in shared memory that serves up to kStripTaps adjacent taps of
+// one kernel row. Image rows lie end to end in it, each followed by the `gap` further pixels that
+// its last windows reach. Padding is stored as zeros. With one tap there is no gap, so any stride
+// works.
+struct Strip {
+  int taps, gap;
+  Walk walk;  // has the rows of the longest strip
+  Divider by_pitch;
+};
+
+// sm90 reads through the map, and sm80 the pixels.
+struct Source {
+  TensorMap map;
+  Pixels pixels;
+};
+
+Source strip_source(Family family, DType dtype, const Pixels& pixels, const Sweep& sweep,
+                    const Strip& strip);
+
+struct ConvParams {
+  Source source;
+  Sweep sweep;
+  Strip strip;
+  Filter filter;
+  int tiles, strip_stages, strip_stage_bytes, filter_stages;
+  Divider by_column_tiles, by_phases;
+
+  // For the convolution.
+  const float* table;
+  Target target;
+  bool watch_for_leaks;  // between groups: see repair_leaks
+
+  // For the tap gradient, which has a slice for each column tile.
+  Pixels grad_output;
+  float* grad_taps;
+  int64_t slice_size;
+};
+
+// An index into kTiles.
+int choose_tile(const Gpu& gpu, Family family, const Pass& pass, const Bundles& bundles,
+                FilterUse use);
+
+// Fills in all but the fields for one use.
+ConvParams plan_conv(const Tile& tile, DType dtype, const Sweep& sweep, const Filter& filter,
+                     const Pixels& source);
+
+Grid conv_grid(const Gpu& gpu, const Tile& tile, const ConvParams& params);
+
+// A block's three warpgroups take a set of slabs: adjacent taps that share one strip or, with a
+// strip of one tap, the next three pairs of tap and chunk with a strip each.
+struct WeightGradParams {
+  Source input, grad_output;
+  Sweep sweep;
+  Strip strip;
+  const char* grad_panels;  // TF32's grad_output: (column tile, pixels of one row, columns, row)
+  const float* table;
+  Bundles bundles;
+  int columns, out_channels;
+  int chunks, row_sets;  // of one bundle; of one kernel row
+  Divider by_sets, by_column_tiles, by_bundle_tiles;
+  int step_pixels, steps, splits;
+  int stages, stage_bytes;
+  float* weight_slices;  // (split, output, tap, bundle's input)
+  float* bias_slices;    // (split, set, output), or null
+
+  [[nodiscard]] DACONV_HOST_DEVICE int strips() const { return strip.taps > 1 ? 1 : kStripTaps; }
+};
+
+// Fills in all but the pointers.
+WeightGradParams plan_weight_grad(const Gpu& gpu, Family family, const ConvShape& shape);
+
+}  // namespace daconv

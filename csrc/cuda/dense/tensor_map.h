@@ -1,0 +1,28 @@
+// Descriptions of tensors for Hopper's copy engine, which writes swizzled rows of 128 bytes and
+// fills whatever lies outside the tensor with zeros.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/pixels.h"
+#include "cuda/sweep.h"
+
+namespace daconv {
+
+// A CUtensorMap. CUDA's own type is aligned more than MSVC allows an argument to be.
+struct alignas(64) TensorMap {
+  uint64_t opaque[16];  // NOLINT(*-avoid-c-arrays)
+};
+
+// Boxes of `rows` consecutive pixels.
+TensorMap map_pixels(const Pixels& pixels, DType dtype, int count, int rows);
+
+// The walk over the source that fills a strip: `pitch` positions in each line, from the corner on.
+// A copy shifts it by its tap's distance from the corner.
+struct Walk {
+  int corner_y, corner_x, pitch, rows;
+};
+
+TensorMap map_walk(const Pixels& pixels, DType dtype, const Sweep& sweep, const Walk& walk);
+
+}  // namespace daconv

@@ -1,0 +1,63 @@
+// The tile sizes of the dense kernels.
+#pragma once
+
+#include <array>
+
+#include "cuda/target.h"
+#include "family.h"
+
+namespace daconv {
+
+constexpr int kWarpgroup = 128;
+constexpr int kWordBytes = 4;
+constexpr int kTileAlignment = 1024;
+
+// Forward, input gradient and tap gradient: each of 8 warps takes `slabs` slabs of 16 pixels, by
+// `columns` channels.
+struct Tile {
+  Family family;
+  int slabs, columns;
+  bool for_tap_grad;
+};
+
+constexpr int kTileWarps = 8;
+
+constexpr std::array<Tile, 10> kTiles = {{
+    {Family::kSm90, 1, 256, true},
+    {Family::kSm90, 2, 128, true},
+    {Family::kSm90, 2, 64, true},
+    {Family::kSm90, 1, 128, false},
+    {Family::kSm90, 1, 64, false},
+    {Family::kSm90, 1, 32, false},
+    {Family::kSm80, 2, 128, false},
+    {Family::kSm80, 2, 64, true},
+    {Family::kSm80, 2, 32, false},
+    {Family::kSm80, 1, 64, false},
+}};
+
+DACONV_HOST_DEVICE constexpr int tile_pixels(int slabs) { return slabs * kTileWarps * kSlabPixels; }
+
+// The depth of one step of the main loop.
+DACONV_HOST_DEVICE constexpr int row_bytes(Family family) {
+  return family == Family::kSm90 ? 128 : 64;
+}
+
+// sm80 stays within what an sm_86 GPU has, wherever it runs.
+constexpr int shared_budget(Family family) { return (family == Family::kSm90 ? 227 : 99) * 1024; }
+
+// Taps of one kernel row that share a strip, and the rows that a strip may have beyond its pixels.
+constexpr int kStripTaps = 3;
+constexpr int kStripSlack = kWarpgroup;
+
+// Weight gradient: each of kStripTaps warpgroups takes one tap and 64 input channels, by 64 or 128
+// output channels. It moves through the pixels in units of four products.
+constexpr int kGradInputs = 64;
+constexpr int kPanelColumns = 64;
+constexpr int kPanelRowBytes = 128;
+constexpr int kUnitBytes = 128;
+
+// Barriers follow the tiles in shared memory.
+constexpr int kMostStages = 12;
+constexpr int kBarrierRoom = 2 * kMostStages * 16;
+
+}  // namespace daconv

@@ -1,0 +1,188 @@
+// Tensor-core operands in registers.
+//
+// A slab is the 16 rows of one warp's product. Lane (g, q) = (lane / 4, lane % 4) holds rows g and
+// g + 8, which stand for pixels 2g and 2g + 1, so that NCHW results leave in pairs. The filter's
+// columns are packed in the order that gives each lane a whole vector of adjacent channels.
+#pragma once
+
+#include "cuda/device.cuh"
+#include "cuda/pixels.h"
+#include "cuda/ptx/global.cuh"
+#include "cuda/ptx/mma.cuh"
+#include "cuda/target.h"
+
+namespace daconv {
+
+constexpr int kQuad = 4;        // lanes that share a row
+constexpr int kStepBytes = 32;  // depth of one product
+
+template <typename T>
+constexpr int kPerWord = 4 / static_cast<int>(sizeof(T));
+
+// Word `2 * half + row` holds the first or second 16 bytes of depth, of row g or g + 8.
+using Fragment = uint32_t[4];
+
+DACONV_DEVICE int quad_index() { return lane_index() / kQuad; }
+DACONV_DEVICE int quad_lane() { return lane_index() % kQuad; }
+
+// The slab's pixel for row `quad` + 8 * `row`. The upper quads swap theirs, or ldmatrix would meet
+// each bank twice.
+DACONV_DEVICE int slab_pixel(int quad, int row) { return 2 * quad + (row ^ quad / 4); }
+DACONV_DEVICE int own_pixel(int row) { return slab_pixel(quad_index(), row); }
+
+DACONV_DEVICE const char* pixel_at(const Pixels& pixels, int pixel) {
+  return ptx::advanced(pixels.data, pixel, pixels.pitch);
+}
+
+// Tap weights for the elements of one word. TF32 has only the first.
+template <typename T>
+DACONV_DEVICE uint32_t factor_word(float first, float second) {
+  if constexpr (sizeof(T) == 2) {
+    return narrow_pair<T>(first, second);
+  } else {
+    return __float_as_uint(first);
+  }
+}
+
+template <typename T>
+DACONV_DEVICE uint32_t scaled(uint32_t word, uint32_t factors) {
+  if constexpr (sizeof(T) == 2) {
+    using Pair = std::conditional_t<std::is_same_v<T, Half>, __half2, __nv_bfloat162>;
+    return bits_as<uint32_t>(__hmul2(bits_as<Pair>(word), bits_as<Pair>(factors)));
+  } else {
+    return ptx::round_to_tf32(__uint_as_float(word) * __uint_as_float(factors));
+  }
+}
+
+template <typename T>
+DACONV_DEVICE uint32_t rounded(uint32_t word) {
+  return sizeof(T) == 2 ? word : ptx::round_to_tf32(__uint_as_float(word));
+}
+
+// A lane's vector fills its part of `row` in two fragments, for a filter whose depth is packed in
+// vector order.
+DACONV_DEVICE void spread(const Words& vector, int row, Fragment* two_steps) {
+#pragma unroll
+  for (int word = 0; word < 4; ++word) two_steps[word / 2][2 * (word % 2) + row] = vector.at[word];
+}
+
+// Channels `first` to `end` of the slab's pixels, straight from global memory. The rest is zero.
+template <typename T, int kSteps>
+DACONV_DEVICE void load_slab(Fragment (&slab)[kSteps], const Pixels& from, int first_pixel,
+                             int pixels, int first, int end) {
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const int pixel = first_pixel + own_pixel(row);
+#pragma unroll
+    for (int step = 0; step < kSteps; step += 2) {
+      const int channel = first + (step / 2 * kQuad + quad_lane()) * kPerVector<T>;
+      const char* const address = pixel_at(from, pixel) + channel * sizeof(T);
+      spread(ptx::load_if<Words>(pixel < pixels && channel < end, address), row, slab + step);
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < 4 * kSteps; ++i) slab[i / 4][i % 4] = rounded<T>(slab[i / 4][i % 4]);
+}
+
+// Where a lane's accumulators keep element `index` of its vector number `vector`.
+template <typename T>
+DACONV_DEVICE constexpr int sum_index(int vector, int index, int row) {
+  return (vector * kPerVector<T> + index) / 2 * 4 + 2 * row + index % 2;
+}
+
+// `bias` is in float32, from the tile's first channel on.
+template <typename T, int kSlabs, int kCount>
+DACONV_DEVICE void start_from_bias(float (&sums)[kSlabs][kCount], const float* bias) {
+#pragma unroll
+  for (int i = 0; i < kCount / 2; i += 4) {
+    const int vector = i / kPerVector<T>;
+    const int index = i % kPerVector<T>;
+    const Words four = load_words(bias + (vector * kQuad + quad_lane()) * kPerVector<T> + index);
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+#pragma unroll
+      for (int j = 0; j < 8; ++j) {
+        sums[slab][sum_index<T>(vector, index + j / 2, j % 2)] = __uint_as_float(four.at[j / 2]);
+      }
+    }
+  }
+}
+
+// Writes a slab's first `channels` columns. `rows` point at each pixel's first one, or are null.
+template <typename T, int kCount>
+DACONV_DEVICE void store_slab(const float (&sums)[kCount], const Target& target,
+                              T* const (&rows)[2], int channels) {
+  constexpr int kSize = kPerVector<T>;
+  constexpr int kVectors = kCount / 2 / kSize;
+  const int own = quad_lane() * kSize;
+  if (target.stores == Stores::kChannelVectors) {
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+#pragma unroll
+      for (int vector = 0; vector < kVectors; ++vector) {
+        float values[kSize];
+#pragma unroll
+        for (int i = 0; i < kSize; ++i) values[i] = sums[sum_index<T>(vector, i, row)];
+        const int channel = own + vector * kQuad * kSize;
+        if (rows[row] && channel < channels) store_vector(rows[row] + channel, values);
+      }
+    }
+    return;
+  }
+  const auto for_each_channel = [&](const auto& store) {
+    int64_t offset = own * target.view.c;
+#pragma unroll
+    for (int vector = 0; vector < kVectors;
+         ++vector, offset += (kQuad - 1) * kSize * target.view.c) {
+#pragma unroll
+      for (int i = 0; i < kSize; ++i, offset += target.view.c) {
+        const float pair[2] = {sums[sum_index<T>(vector, i, 0)], sums[sum_index<T>(vector, i, 1)]};
+        if (vector * kQuad * kSize + i < channels - own) store(offset, pair);
+      }
+    }
+  };
+  if (target.stores == Stores::kSingles) {
+    for_each_channel([&](int64_t offset, const float (&pair)[2]) {
+      if (rows[0]) rows[0][offset] = narrow<T>(pair[0]);
+      if (rows[1]) rows[1][offset] = narrow<T>(pair[1]);
+    });
+  } else if (rows[0]) {
+    const bool swapped = own_pixel(0) % 2 == 1;
+    T* const even = swapped ? rows[1] : rows[0];
+    for_each_channel([&](int64_t offset, const float (&pair)[2]) {
+      const float ordered[2] = {swapped ? pair[1] : pair[0], swapped ? pair[0] : pair[1]};
+      store_vector(even + offset, ordered);
+    });
+  }
+}
+
+// Writes a warp's slabs, which start at `first_pixel`, to channels `first` to `end`.
+template <typename T, int kSlabs, int kCount>
+DACONV_DEVICE void store_slabs(const float (&sums)[kSlabs][kCount], const Target& target,
+                               const Sweep& sweep, const Phases& phases, int first_pixel, int first,
+                               int end) {
+#pragma unroll
+  for (int slab = 0; slab < kSlabs; ++slab) {
+    T* rows[2];
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const Position at = sweep.locate(first_pixel + slab * kSlabPixels + own_pixel(row));
+      rows[row] = sweep.target<T>(target.view, phases, at);
+      if (rows[row]) rows[row] += first * target.view.c;
+    }
+    store_slab(sums[slab], target, rows, end - first);
+  }
+}
+
+// Adds up the quad's shares of one tap's gradient for the lane's two pixels, and writes them.
+DACONV_DEVICE void store_tap_grad(float* table, const Sweep& sweep, int first_pixel, int tap,
+                                  const float (&shares)[2]) {
+  const float upper = sum_over_lanes(shares[0], 1, kQuad);
+  const float lower = sum_over_lanes(shares[1], 1, kQuad);
+  const Position at = sweep.locate(first_pixel + own_pixel(quad_lane() % 2));
+  if (quad_lane() < 2 && at.sample < sweep.batch) {
+    table[sweep.table_offset(at.sample, tap, at.y, at.x)] = quad_lane() == 0 ? upper : lower;
+  }
+}
+
+}  // namespace daconv

@@ -1,0 +1,39 @@
+// The entry points of the GPU kernels. A `*_convolve` serves forward and input gradient alike. A
+// `*_weight_grad` computes the bias gradient too, when that is asked for.
+#pragma once
+
+#include "cuda/context.h"
+#include "cuda/pixels.h"
+#include "cuda/sweep.h"
+#include "params.h"
+
+namespace daconv {
+
+void similarity_forward(const Gpu& gpu, const SimilarityArgs& args);
+void similarity_backward(const Gpu& gpu, const SimilarityGradArgs& args);
+
+// `family` is kSm90 or kSm80. In TF32 the weight gradient needs no `grad_output` as Pixels.
+void dense_convolve(const Gpu& gpu, Family family, const Pass& pass, const Pixels& source);
+void dense_weight_grad(const Gpu& gpu, Family family, const ConvGradArgs& args, const Pixels& input,
+                       const Pixels& grad_output);
+void dense_tap_grad(const Gpu& gpu, Family family, const ConvGradArgs& args, const Pixels& input,
+                    const Pixels& grad_output);
+
+// `input` has kStemChannels channels.
+void stem_forward(const Gpu& gpu, const Pass& pass, const Pixels& input);
+void stem_weight_grad(const Gpu& gpu, const ConvGradArgs& args, const Pixels& input,
+                      const Pixels& grad_output);
+void stem_tap_grad(const Gpu& gpu, const ConvGradArgs& args, const Pixels& input,
+                   const Pixels& grad_output);
+
+void depthwise_convolve(const Gpu& gpu, const Pass& pass);
+void depthwise_weight_grad(const Gpu& gpu, const ConvGradArgs& args);
+void depthwise_tap_grad(const Gpu& gpu, const ConvGradArgs& args);
+
+void gather_convolve(const Gpu& gpu, const Pass& pass);
+void gather_weight_grad(const Gpu& gpu, const ConvGradArgs& args);
+void gather_tap_grad(const Gpu& gpu, const ConvGradArgs& args);
+
+void bias_grad(const Gpu& gpu, const ConvGradArgs& args);
+
+}  // namespace daconv
