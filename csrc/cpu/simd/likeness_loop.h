@@ -32,35 +32,34 @@ inline double exponential(double x) {
   return std::exp(x);
 }
 
-template <typename V, int Count, typename Real>
-void likeness_run(const Real* __restrict centres, const Real* __restrict taps, Real alpha,
-                  Real* __restrict result) {
-  // Short loops of several vectors each let the steps of neighbours overlap.
-  Real values[Count];
-  for (int i = 0; i < Count; ++i) values[i] = distance(centres[i], taps[i]);
-  for (int i = 0; i < Count; ++i) {
-    values[i] *= -alpha;
-    if constexpr (std::is_same_v<Real, float>) values[i] = std::clamp(values[i], -88.0F, 89.0F);
-  }
-  for (int i = 0; i < Count; ++i) result[i] = exponential<V>(values[i]);
-}
-
+// Takes several vectors at a time, from one row or more, so that their long chains of steps
+// overlap. Joined into one loop, the steps' comparisons would become branches.
 template <typename V>
 void likeness(const Likeness<typename V::Real>& args) {
   using Real = typename V::Real;
-  constexpr int kRun = 4 * V::kLanes;
+  constexpr int64_t kVectors = 32 / sizeof(Real), kLanes = V::kLanes, kCount = kVectors * kLanes;
   const Likeness<Real> a = args;
-  for (int row = 0; row < a.rows; ++row) {
-    const Real* centres = a.centres + row * a.patch_row;
-    const Real* taps = a.taps + row * a.patch_row;
-    Real* result = a.result + row * a.result_row;
-    int64_t i = 0;
-    for (; i + kRun <= a.lanes; i += kRun)
-      likeness_run<V, kRun>(centres + i, taps + i, a.alpha, result + i);
-    for (; i < a.lanes; i += V::kLanes) {
-      Real tail[V::kLanes];
-      likeness_run<V, V::kLanes>(centres + i, taps + i, a.alpha, tail);
-      Copier<V, Real, Real>::write(V::load(tail), result + i, a.lanes - i);
+  for (int64_t row = 0, lane = 0; row < a.rows;) {
+    alignas(64) Real centres[kCount], values[kCount];
+    Real* results[kVectors];
+    int64_t counts[kVectors], used = 0;
+    for (; used < kVectors && row < a.rows; ++used) {
+      V::load(a.centres + row * a.patch_row + lane).store(centres + used * kLanes);
+      V::load(a.taps + row * a.patch_row + lane).store(values + used * kLanes);
+      results[used] = a.result + row * a.result_row + lane;
+      counts[used] = a.lanes - lane;
+      lane = counts[used] > kLanes ? lane + kLanes : 0;
+      row += lane == 0;
+    }
+    const int64_t count = used * kLanes;
+    for (int64_t i = 0; i < count; ++i) values[i] = distance(centres[i], values[i]);
+    for (int64_t i = 0; i < count; ++i) {
+      values[i] *= -a.alpha;
+      if constexpr (std::is_same_v<Real, float>) values[i] = std::clamp(values[i], -88.0F, 89.0F);
+    }
+    for (int64_t i = 0; i < count; ++i) values[i] = exponential<V>(values[i]);
+    for (int64_t i = 0; i < used; ++i) {
+      Copier<V, Real, Real>::write(V::load(values + i * kLanes), results[i], counts[i]);
     }
   }
 }
