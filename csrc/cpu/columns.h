@@ -45,6 +45,9 @@ class Columns {
   void expect(const Tile& tile, Range groups, Range channels, Lookahead& ahead) {
     patch_.expect(tile, pass_.source, groups.first * pass_.inputs + channels.first,
                   groups.count * channels.count, ahead);
+    if (pass_.table && !pass_.table_at_source && !tile.starts_like(patch_.tile())) {
+      ahead.add(tile.of(pass_.table, 0), tile.extent(pass_.sweep.taps()));
+    }
   }
 
   // Leaves out the kernel rows that lie outside the image for the whole tile.

@@ -30,6 +30,7 @@ class Patch {
     }
   }
 
+  const Tile& tile() const { return here_.tile; }
   const View& view() const { return view_; }
   const int64_t* tap_offsets() const { return tap_offsets_.data(); }
   const Real* at(int sample, int channel, int row) const {

@@ -25,20 +25,21 @@ void normalise(const SimilarityArgs& a, const Tile& tile, int row, Real* table, 
   const Geometry& g = a.geometry;
   const int64_t columns = tile.columns;
   std::fill_n(sums, columns, Real{0});
-  for (int tap = 0; tap < g.taps(); ++tap) {
-    const auto counts = [&](int x) {
-      return counted(g.y, g.y.tap(tile.row + row, tap / g.x.kernel), a.divisor) &&
-             counted(g.x, g.x.tap(tile.column + x, tap % g.x.kernel), a.divisor);
-    };
-    Real* weights = table + tap * tap_stride;
-    for (int x = 0; x < tile.columns && !counts(x); ++x) weights[x] = 0;
-    for (int x = tile.columns - 1; x >= 0 && !counts(x); --x) weights[x] = 0;
-    for (int64_t x = 0; x < columns; ++x) sums[x] += weights[x];
+  Real* weights = table;
+  for (int i = 0; i < g.y.kernel; ++i) {
+    const bool row_counts = counted(g.y, g.y.tap(tile.row + row, i), a.divisor);
+    for (int j = 0; j < g.x.kernel; ++j, weights += tap_stride) {
+      const auto counts = [&](int x) {
+        return row_counts && counted(g.x, g.x.tap(tile.column + x, j), a.divisor);
+      };
+      for (int x = 0; x < tile.columns && !counts(x); ++x) weights[x] = 0;
+      for (int x = tile.columns - 1; x >= 0 && !counts(x); --x) weights[x] = 0;
+      for (int64_t x = 0; x < columns; ++x) sums[x] += weights[x];
+    }
   }
   for (int64_t x = 0; x < columns; ++x) sums[x] = 1 / sums[x];
-  for (int tap = 0; tap < g.taps(); ++tap) {
-    Real* weights = table + tap * tap_stride;
-    for (int64_t x = 0; x < columns; ++x) weights[x] *= sums[x];
+  for (int tap = 0; tap < g.taps(); ++tap, table += tap_stride) {
+    for (int64_t x = 0; x < columns; ++x) table[x] *= sums[x];
   }
 }
 

@@ -47,6 +47,7 @@ void likeness(const Likeness<typename V::Real>& args) {
       V::load(a.centres + row * a.patch_row + lane).store(centres + used * kLanes);
       V::load(a.taps + row * a.patch_row + lane).store(values + used * kLanes);
       results[used] = a.result + row * a.result_row + lane;
+      prefetch(results[used] + a.rows * a.result_row);  // the tile below
       counts[used] = a.lanes - lane;
       lane = counts[used] > kLanes ? lane + kLanes : 0;
       row += lane == 0;
