@@ -38,6 +38,7 @@ CASES = {
     "depthwise in place": depthwise((2, 144, 9, 37), kernel=5, padding=2),
     "depthwise in place with strides": depthwise((3, 32, 19, 42), stride=2, dilation=(1, 3)),
     "depthwise on patches": depthwise((1, 19, 9, 333)),
+    "depthwise transposed": depthwise((1, 48, 11, 170), kernel=5, padding=2),
     "depthwise on small images": depthwise((7, 150, 5, 4), stride=2),
     "pooling past the image": Case(
         op="pool", shape=(1, 16, 6, 1100), stride=2, ceil_mode=True, count_include_pad=False

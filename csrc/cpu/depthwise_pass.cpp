@@ -36,16 +36,27 @@ Tiling plan_tiles(const Sweep& sweep, TileLimits limits, int64_t tasks_per_tile,
   }
 }
 
-constexpr TileLimits kColumnLaneTile{1024, 320};
-constexpr TileLimits kChannelLaneTile{256, 32};
 constexpr TileLimits kInPlaceTile{1024, 1024};
-constexpr int kColumnLaneChannels = 16, kChannelLaneChannels = 128;
 
-// Follows the target's layout, unless that would leave most lanes empty.
-bool wants_channel_lanes(const Pass& pass, int lanes) {
+// How a pass goes through scratch memory.
+struct Staging {
+  bool channel_lanes;
+  int channels;
+  TileLimits tile;
+};
+
+constexpr Staging kColumnLanes{false, 16, {1024, 320}};
+constexpr Staging kChannelLanes{true, 128, {256, 32}};
+constexpr Staging kTransposed{true, 32, {1024, 160}};
+
+// Follows the target's layout, unless that would leave most lanes empty. Along a row most loads are
+// unaligned, and for large kernels that costs more than transposing.
+Staging choose_staging(const Pass& pass, int lanes) {
+  constexpr int kLargeKernel = 25;
   const auto used = [&](int count) { return static_cast<double>(count) / round_up(count, lanes); };
-  const double preference = pass.target.view.c == 1 ? 3.0 : 0.5;
-  return preference * used(pass.groups) > used(pass.sweep.x.targets);
+  const double advantage = used(pass.groups) / used(pass.sweep.x.targets);
+  if (pass.target.view.c == 1) return advantage > 0.33 ? kChannelLanes : kColumnLanes;
+  return advantage > (pass.sweep.taps() >= kLargeKernel ? 0.85 : 2) ? kTransposed : kColumnLanes;
 }
 
 template <typename Real>
@@ -69,11 +80,10 @@ template <typename Real>
 void run_on_patches(const Pass& pass, const TapFilter<Real>& filter, const Real* bias,
                     int threads) {
   const Kernels<Real>& k = kernels<Real>();
-  const bool channel_lanes = wants_channel_lanes(pass, k.lanes);
-  const Parts bands = even_parts(
-      pass.groups, channel_lanes ? kChannelLaneChannels : kColumnLaneChannels, kColumnLaneChannels);
-  const Tiling tiling = plan_tiles(pass.sweep, channel_lanes ? kChannelLaneTile : kColumnLaneTile,
-                                   bands.count(), threads);
+  const Staging staging = choose_staging(pass, k.lanes);
+  const bool channel_lanes = staging.channel_lanes;
+  const Parts bands = even_parts(pass.groups, staging.channels, kChannelUnit);
+  const Tiling tiling = plan_tiles(pass.sweep, staging.tile, bands.count(), threads);
   const int taps = pass.sweep.taps();
 
   share_tasks(tiling.count() * bands.count(), threads, [&](Tasks& tasks) {
@@ -131,9 +141,9 @@ void run_depthwise(const Pass& pass) {
 // The sum is over channels, so the lanes are pixels in either layout.
 template <typename Real>
 void depthwise_tap_gradient(const Pass& pass, const Image& grad_taps) {
-  const Parts bands{pass.groups, std::min(pass.groups, kChannelUnit)};
+  const Parts bands{pass.groups, std::min(pass.groups, kColumnLanes.channels)};
   const int threads = threads_for(pass.multiply_adds());
-  const Tiling tiling = plan_tiles(pass.sweep, kColumnLaneTile, 1, threads);
+  const Tiling tiling = plan_tiles(pass.sweep, kColumnLanes.tile, 1, threads);
   const TapFilter<Real> filter(pass);
   const int taps = pass.sweep.taps();
 

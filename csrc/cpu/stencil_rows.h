@@ -84,6 +84,8 @@ class RowsInPlace {
         ++index;
       }
     }
+    // The processor prefetches better when the taps go up through memory.
+    if (pass_.table_at_source) std::reverse(taps_.begin(), taps_.begin() + count);
     return count;
   }
 
