@@ -77,7 +77,7 @@ no_nvcc() {
   grep -m 1 "CPU only, because nvcc was not found" build.log
 }
 
-# PyPI's torch 2.10 is for CUDA 12, so a wheel for CUDA 13 also needs its toolkit's libraries.
+# PyPI's torch 2.10 is for CUDA 12, so with a GPU this case needs DACONV_CPU_ONLY=1.
 across_torch() {
   start
   build_wheel
