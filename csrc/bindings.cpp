@@ -12,10 +12,10 @@ namespace py = pybind11;
 namespace {
 
 #ifdef DACONV_WITH_CUDA
-constexpr bool kWithCuda = true;
+constexpr int kCudaMajor = DACONV_CUDA_MAJOR;
 constexpr const char* kArchitectures = PYBIND11_TOSTRING(DACONV_ARCHITECTURES);
 #else
-constexpr bool kWithCuda = false;
+constexpr int kCudaMajor = 0;
 constexpr const char* kArchitectures = "";
 #endif
 
@@ -46,6 +46,7 @@ PYBIND11_MODULE(_C, extension) {
   extension.def("force_family", &daconv::force_family,
                 "Prefer a GPU kernel family wherever it can serve. None ends that.", "name"_a);
   extension.attr("families") = daconv::family_names();
-  extension.attr("with_cuda") = kWithCuda;
+  extension.attr("with_cuda") = kCudaMajor != 0;
+  extension.attr("cuda_major") = kCudaMajor;
   extension.attr("architectures") = kArchitectures;  // such as "sm_80+compute_80+sm_90a"
 }

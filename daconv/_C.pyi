@@ -1,6 +1,7 @@
 from torch import Tensor
 
 architectures: str
+cuda_major: int
 families: list[str]
 with_cuda: bool
 

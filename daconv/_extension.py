@@ -4,11 +4,13 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
+import torch  # first, so that the extension finds its libraries
+
 
 def load_extension() -> ModuleType:
     try:
-        import_module("torch")  # first, so that the extension finds its libraries
-        return import_module("daconv._C")
+        extension = import_module("daconv._C")
+        _check_cuda(extension.cuda_major)
     except (ImportError, OSError) as error:
         package = Path(__file__).parent
         advice = "Run `python -m daconv doctor` to find the cause."
@@ -18,3 +20,11 @@ def load_extension() -> ModuleType:
                 "another folder, or build in place with `pip install --no-build-isolation -e .`."
             )
         raise ImportError(f"daconv could not load its extension: {error}. {advice}") from error
+    return extension
+
+
+def _check_cuda(built: int) -> None:
+    # With a toolkit installed a mismatch loads, and would mix one cuBLAS with another's handles.
+    running = torch.version.cuda
+    if built and running and built != int(running.split(".")[0]) and torch.cuda.is_available():
+        raise ImportError(f"it was built for CUDA {built}, and torch for CUDA {running}")

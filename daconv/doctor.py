@@ -78,8 +78,8 @@ def explain_load_failure(error: BaseException) -> str:
     text = str(error)
     if getattr(error, "name", None) == "daconv._C" and isinstance(error, ModuleNotFoundError):
         cause = f"{Path(__file__).parent} holds no extension for this Python"
-    elif any(part in text for part in ("libcu", "_cuda", "DLL load failed")):
-        cause = "It was probably built for a CUDA version that this torch does not have"
+    elif any(part in text for part in ("for CUDA", "libcu", "_cuda", "DLL load failed")):
+        cause = "It has to be built for the CUDA version of this torch"
     else:
         cause = "The file is damaged, or was built for another system"
     return f"The extension does not load ({text}). {cause}: {REBUILD}."

@@ -72,4 +72,5 @@ def macros_for(machine: Machine, plan: Plan) -> list[str]:
         # Joined by a character that no shell or build tool needs quoted.
         built = "+".join(plan.architectures)
         macros += ["DACONV_WITH_CUDA", "USE_CUDA", f"DACONV_ARCHITECTURES={built}"]
+        macros.append(f"DACONV_CUDA_MAJOR={plan.toolkit.version[0]}")
     return macros

@@ -12,7 +12,7 @@ from machines import linux, windows
 
 import daconv
 import daconv_build
-from daconv import _self_check, doctor
+from daconv import _C, _self_check, doctor
 
 
 def test_a_working_device_passes(device, capsys):
@@ -56,6 +56,18 @@ def test_a_driver_that_torch_cannot_use_is_a_problem():
 def test_a_missing_cuda_library_is_explained():
     error = ImportError("libcudart.so.13: cannot open shared object file")
     assert "CUDA version" in doctor.explain_load_failure(error)
+
+
+def test_kernels_for_another_cuda_are_refused_where_they_would_run(monkeypatch):
+    machine = linux(has_driver=False, gpus=())
+    monkeypatch.setattr(_C, "cuda_major", 13)
+    monkeypatch.setattr(torch.version, "cuda", "12.8")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert doctor.load_extension() is _C
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    (problem,) = doctor.find_problems(machine)
+    assert "built for CUDA 13, and torch for CUDA 12.8" in problem
+    assert "--no-build-isolation" in problem
 
 
 @pytest.mark.slow
