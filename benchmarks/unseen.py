@@ -33,8 +33,10 @@ def layers_of(network: str, size: tuple[int, int]) -> list[Layer]:
         window: Any = (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups)
         found[Layer(network, channels, conv.out_channels, (height, width), *window)] = None
 
+    # RegNet works out its widths with tensors, which need values.
+    with torch.device("cpu" if network.startswith("regnet") else "meta"):
+        model = timm.create_model(network).eval().to("meta")
     with torch.device("meta"), torch.no_grad():
-        model = timm.create_model(network).eval()
         for module in model.modules():
             if isinstance(module, torch.nn.Conv2d) and module.kernel_size != (1, 1):
                 module.register_forward_pre_hook(record)

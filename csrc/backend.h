@@ -13,6 +13,9 @@ struct Backend {
   void (*conv_forward)(const ConvArgs&);
   void (*conv_backward)(const ConvGradArgs&);
   std::string (*family)(const ConvShape&);
+
+  // Whether the forward pass and the weight gradient can do without a table, given depth.
+  bool (*reads_depth)(const ConvShape&) = [](const ConvShape& /*shape*/) { return false; };
 };
 
 const Backend& cpu_backend();

@@ -43,8 +43,7 @@ bool serves(Family family, const ConvShape& shape, const Capabilities& gpu) {
       return gpu.sm80 && tensor_cores && has_few_inputs(shape) &&
              taps * kStemChannels * element_bytes(shape.dtype) <= kStemFilterBytes;
     case Family::kDepthwise:
-      return shape.group_inputs() == 1 && shape.group_outputs() == 1 &&
-             (shape.pooling || taps <= kDepthwiseTaps);
+      return shape.group_inputs() == 1 && shape.group_outputs() == 1;
     case Family::kSm90:
       return gpu.sm90 && tensor_cores && copy_engine_walks(shape.geometry.y) &&
              copy_engine_walks(shape.geometry.x);

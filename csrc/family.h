@@ -18,9 +18,8 @@ struct Capabilities {
 
 constexpr int kStemChannels = 4;
 
-// The stem and depthwise families keep their filter in shared memory.
+// The stem family keeps its filter in shared memory.
 constexpr int kStemFilterBytes = 1536;  // for each output channel
-constexpr int kDepthwiseTaps = 1024;
 
 Family choose_family(const ConvShape& shape, const Capabilities& gpu);
 

@@ -121,6 +121,7 @@ struct ConvArgs {
   const void* taps;
   const void* bias;  // contiguous, or null
   View output;
+  const SimilarityArgs* similarity = nullptr;  // stands in for null `taps`: see Backend
 };
 
 struct ConvGradArgs {
@@ -131,6 +132,7 @@ struct ConvGradArgs {
   View grad_input, grad_weight;
   void* grad_taps;
   void* grad_bias;
+  const SimilarityArgs* similarity = nullptr;
 };
 
 }  // namespace daconv

@@ -24,8 +24,12 @@ DACONV_HOST_DEVICE Real known_or_nan(Real depth, Real missing) {
 template <typename Real>
 DACONV_HOST_DEVICE Real distance(Real centre, Real tap) {
   const Real gap = std::fabs(centre - tap);
+#ifdef __CUDA_ARCH__
+  return fmin(fmax(gap, Real{0}), largest(gap));  // one instruction each here, a call on the host
+#else
   const Real known = gap > 0 ? gap : Real{0};
   return known < largest(gap) ? known : largest(gap);
+#endif
 }
 
 // The slope of `distance` in its first argument.

@@ -2,6 +2,8 @@
 
 #include <torch/csrc/stable/ops.h>
 
+#include <algorithm>
+
 #include "require.h"
 
 namespace daconv {
@@ -14,16 +16,30 @@ ScalarType scalar_type(DType dtype) {
 
 Tensor allocate(const Sizes& sizes, ScalarType type, const torch::stable::Device& device,
                 bool channels_last) {
-  using torch::headeronly::MemoryFormat;
-  const auto format = channels_last ? MemoryFormat::ChannelsLast : MemoryFormat::Contiguous;
-  try {
-    return torch::stable::empty(sizes, type, std::nullopt, device, std::nullopt, format);
-  } catch (const std::runtime_error&) {
+  Sizes strides(sizes.size());
+  int64_t stride = 1;
+  const auto lay_out = [&](size_t axis) {
+    strides[axis] = stride;
+    stride *= std::max<int64_t>(sizes[axis], 1);
+  };
+  if (channels_last) lay_out(1);
+  for (size_t axis = sizes.size(); axis-- > 0;) {
+    if (!channels_last || axis != 1) lay_out(axis);
+  }
+
+  // torch::stable::empty looks its operator up by name, which takes microseconds.
+  using torch::stable::detail::from;
+  using torch::stable::detail::to;
+  AtenTensorHandle handle = nullptr;
+  if (aoti_torch_empty_strided(static_cast<int64_t>(sizes.size()), sizes.data(), strides.data(),
+                               to<int32_t>(from(type)), to<int32_t>(from(device.type())),
+                               device.index(), &handle) != AOTI_TORCH_SUCCESS) {
     // The stable ABI reports only that the call failed.
     throw std::runtime_error(join(device.is_cuda() ? "CUDA " : "",
                                   "out of memory: daconv could not allocate a ", type,
                                   " tensor of shape ", sizes));
   }
+  return Tensor(handle);
 }
 
 Tensor dense(const Tensor& tensor) {

@@ -8,10 +8,11 @@ import torch
 def peak_bytes(call, device):
     """The most that `call` holds at once, its results included."""
     if device != "cpu":
-        before = torch.cuda.memory_allocated()
+        # As requested: the allocator hands out blocks up to 1 MB larger.
+        before = torch.cuda.memory_stats()["requested_bytes.all.current"]
         torch.cuda.reset_peak_memory_stats()
         call()
-        return torch.cuda.max_memory_allocated() - before
+        return torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         call()
     changes = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]

@@ -26,6 +26,7 @@ DENSE = [
     Case(shape=(1, 64, 14, 27), out_channels=48, padding=12, dilation=12, groups=2),
     Case(shape=(2, 5, 9, 11), out_channels=10, groups=5, kernel=(2, 3), dilation=2, offset=1),
     Case(shape=(2, 32, 9, 11), out_channels=32, groups=8, bias=False),
+    Case(shape=(1, 328, 7, 9), out_channels=136),  # few tiles, so their channels are split
 ]
 SHAPES = {
     "stem": [
@@ -41,6 +42,8 @@ SHAPES = {
         Case(shape=(2, 5, 9, 11), out_channels=5, groups=5, kernel=(2, 3), dilation=2, offset=1),
         Case("pool", shape=(2, 24, 11, 16)),
         Case("pool", shape=(2, 7, 12, 14), stride=2, ceil_mode=True, count_include_pad=False),
+        Case(shape=(1, 12, 23, 9), out_channels=12, groups=12, kernel=(5, 3), padding=2),
+        Case(shape=(1, 40, 14, 9), out_channels=40, groups=40, kernel=5, padding=2),
     ],
     "sm90": DENSE,
     "sm80": DENSE,
@@ -60,6 +63,10 @@ LARGE_SHAPES = {
         ROWS.but(shape=(1, 8, 131, 131), out_channels=72),
         ROWS.but(shape=(1, 8, 131, 131), out_channels=24),
         ROWS.but(shape=(2, 8, 131, 150), out_channels=8),
+        # Several tiles for each block, which leave through shared memory.
+        ROWS.but(shape=(2, 8, 131, 150), out_channels=128),
+        ROWS.but(shape=(2, 8, 131, 150), out_channels=256),
+        ROWS.but(shape=(2, 16, 131, 150), out_channels=192, groups=2),  # a tile overhangs its group
     ],
     "sm80": [
         ROWS.but(shape=(1, 8, 131, 131), out_channels=40),

@@ -5,6 +5,8 @@
 
 #include <limits>
 #include <map>
+#include <set>
+#include <utility>
 
 #include "require.h"
 #include "tensor.h"
@@ -64,7 +66,8 @@ Scratch::Scratch(const Gpu& gpu, int64_t bytes) {
 void launch_untyped(const Gpu& gpu, const void* kernel, const Grid& grid, const void* params) {
   require(grid.blocks <= std::numeric_limits<int>::max(), "the call needs ", grid.blocks,
           " thread blocks, which is over CUDA's limit");
-  if (grid.shared_bytes > kDefaultSharedBytes) {
+  thread_local std::set<std::pair<const void*, int>> allowed_more;
+  if (grid.shared_bytes > kDefaultSharedBytes && allowed_more.insert({kernel, gpu.index}).second) {
     check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                     gpu.shared_bytes));
   }

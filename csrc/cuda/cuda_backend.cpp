@@ -20,7 +20,7 @@ void conv_forward(const ConvArgs& args) {
   if (family == Family::kDepthwise) return depthwise_convolve(gpu, pass);
   if (family == Family::kGather) return gather_convolve(gpu, pass);
   const ChannelsLast input = input_pixels(gpu, family, args.shape, args.input);
-  if (family == Family::kStem) return stem_forward(gpu, pass, input.pixels());
+  if (family == Family::kStem) return stem_forward(gpu, args, input.pixels());
   dense_convolve(gpu, family, pass, input.pixels());
 }
 
@@ -38,7 +38,7 @@ void tensor_core_backward(const Gpu& gpu, Family family, const ConvGradArgs& arg
   const ConvShape& shape = args.shape;
   const bool stem = family == Family::kStem;
   const bool weight_reads_pixels =
-      args.grad_weight.data && (stem || shape.dtype != DType::kFloat32);
+      args.grad_weight.data && (stem ? !stem_reads_planes(args) : shape.dtype != DType::kFloat32);
   std::optional<ChannelsLast> grad;
   if (args.grad_input.data || args.grad_taps || weight_reads_pixels) {
     grad.emplace(gpu, args.grad_output, output_extent(shape), shape.dtype);
@@ -75,8 +75,12 @@ const Backend& cuda_backend() {
   static const Backend kBackend{
       [](const SimilarityArgs& args) { similarity_forward(current_gpu(), args); },
       [](const SimilarityGradArgs& args) { similarity_backward(current_gpu(), args); },
-      conv_forward, conv_backward,
-      [](const ConvShape& shape) { return name_of(choose_family(shape, current_gpu().runs)); }};
+      conv_forward,
+      conv_backward,
+      [](const ConvShape& shape) { return name_of(choose_family(shape, current_gpu().runs)); },
+      [](const ConvShape& shape) {
+        return choose_family(shape, current_gpu().runs) == Family::kStem;
+      }};
   return kBackend;
 }
 

@@ -103,26 +103,37 @@ DACONV_DEVICE Words load_words(const void* from) {
   return {words.x, words.y, words.z, words.w};
 }
 
+template <typename T, int kCount>
+DACONV_DEVICE auto narrow_vector(const Real<T> (&values)[kCount]) {
+  Vector<uint32_t, kCount * sizeof(T) / 4> words;
+  if constexpr (sizeof(T) == 2) {
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i)
+      words.at[i] = narrow_pair<T>(values[2 * i], values[2 * i + 1]);
+  } else {
+    words = bits_as<decltype(words)>(values);
+  }
+  return words;
+}
+
 // Narrows the values and writes them with one aligned store.
 template <typename T, int kCount>
 DACONV_DEVICE void store_vector(T* to, const Real<T> (&values)[kCount]) {
-  if constexpr (sizeof(T) == 2) {
-    Vector<uint32_t, kCount / 2> words;
-#pragma unroll
-    for (int i = 0; i < kCount / 2; ++i) {
-      words.at[i] = narrow_pair<T>(values[2 * i], values[2 * i + 1]);
-    }
-    *reinterpret_cast<decltype(words)*>(to) = words;
-  } else {
-    *reinterpret_cast<Vector<T, kCount>*>(to) = bits_as<Vector<T, kCount>>(values);
-  }
+  const auto words = narrow_vector<T>(values);
+  *reinterpret_cast<std::remove_const_t<decltype(words)>*>(to) = words;
 }
 
 DACONV_DEVICE int lane_index() { return static_cast<int>(threadIdx.x) % kWarp; }
 DACONV_DEVICE int warp_index() { return static_cast<int>(threadIdx.x) / kWarp; }
 
-// The same, in a form that the compiler knows to be equal across the warp.
-DACONV_DEVICE int uniform_warp_index() { return __shfl_sync(kAllLanes, warp_index(), 0); }
+// For a value that is equal across the warp: the compiler then knows that, and keeps the value
+// rather than working it out again inside loops.
+template <typename Integer>
+DACONV_DEVICE Integer once(Integer value) {
+  return __shfl_sync(kAllLanes, value, 0);
+}
+
+DACONV_DEVICE int uniform_warp_index() { return once(warp_index()); }
 
 DACONV_DEVICE int64_t global_index() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 
@@ -131,6 +142,17 @@ template <typename Number>
 DACONV_DEVICE Number sum_over_lanes(Number value, int first, int end) {
   for (int bit = first; bit < end; bit *= 2) value += __shfl_xor_sync(kAllLanes, value, bit);
   return value;
+}
+
+template <typename Number, int kRows, int kColumns>
+DACONV_DEVICE void sum_over_lanes(Number (&values)[kRows][kColumns], int first, int end) {
+  for (int bit = first; bit < end; bit *= 2) {
+#pragma unroll
+    for (int i = 0; i < kRows * kColumns; ++i) {
+      Number& value = values[i / kColumns][i % kColumns];
+      value += __shfl_xor_sync(kAllLanes, value, bit);
+    }
+  }
 }
 
 // Kernels are launched early (see launch_untyped), and may touch global memory only after this.

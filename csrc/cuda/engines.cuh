@@ -24,8 +24,6 @@ DACONV_DEVICE uint32_t swizzle(uint32_t offset, int row_bytes) {
   return row_bytes == 128 ? swizzle<128>(offset) : swizzle<64>(offset);
 }
 
-constexpr int kStepDepth16 = kStepBytes / 2;
-
 struct Sm90 {
   static constexpr Family kFamily = Family::kSm90;
   static constexpr bool kCompiled = kCompilingSm90;
@@ -42,6 +40,9 @@ struct Sm90 {
   }
   static DACONV_DEVICE void end_fetch(uint32_t barrier) { ptx::arrive(barrier); }
 
+  // The same after ordinary stores as well.
+  static DACONV_DEVICE void end_stage(uint32_t barrier) { ptx::arrive(barrier); }
+
   // Between setting up the barriers and the first copy.
   static DACONV_DEVICE void prepare(const void* map) {
     if (leads()) ptx::prefetch_map(map);
@@ -57,30 +58,36 @@ struct Sm90 {
     ptx::raise_registers<kRegisters>();
   }
 
+  // Starts sums += a * tile, from the tile's step `first_step` on. `a` stays in use until a wait.
   // `panel_bytes` is given only for a transposed tile.
   template <typename T, bool kTransposed = false, int kSlabs, int kCount, int kSteps>
   static DACONV_DEVICE void multiply(float (&sums)[kSlabs][kCount], Fragment (&a)[kSlabs][kSteps],
-                                     uint32_t tile, int panel_bytes = kVectorBytes) {
+                                     uint32_t tile, int first_step = 0,
+                                     int panel_bytes = kVectorBytes) {
     const uint64_t first = ptx::matrix_descriptor(tile, panel_bytes);
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
-      ptx::pin(sums[slab]);
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step) ptx::pin(a[slab][step]);
-    }
+    for (int i = 0; i < kSlabs * kSteps; ++i) ptx::pin(a[i / kSteps][i % kSteps]);
     ptx::begin_wgmma();
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      const int depth = step * kStepBytes;
+      const int depth = (first_step + step) * kStepBytes;
       const int offset = kTransposed
-                             ? step * kStepDepth16 * kPanelRowBytes
+                             ? depth / 2 * kPanelRowBytes
                              : depth / kRowBytes * 2 * kCount * kRowBytes + depth % kRowBytes;
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
         ptx::wgmma<T, kTransposed>(sums[slab], a[slab][step], first + offset / kVectorBytes);
       }
     }
-    ptx::finish_wgmma();
+    ptx::commit_wgmma();
+  }
+
+  static DACONV_DEVICE void wait_for_all_but_last() { ptx::wait_for_wgmma<1>(); }
+
+  // Before the first product into `sums`, and before they are read.
+  template <int kSlabs, int kCount>
+  static DACONV_DEVICE void settle(float (&sums)[kSlabs][kCount]) {
+    ptx::wait_for_wgmma<0>();
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) ptx::pin(sums[slab]);
   }
@@ -102,6 +109,14 @@ struct Sm80 {
     }
   }
   static DACONV_DEVICE void end_fetch(uint32_t barrier) { ptx::arrive_after_copies(barrier); }
+  static DACONV_DEVICE void end_stage(uint32_t barrier) {
+    ptx::arrive_after_copies_and_stores(barrier);
+  }
+
+  // Its products are done when they return.
+  static DACONV_DEVICE void wait_for_all_but_last() {}
+  template <typename Sums>
+  static DACONV_DEVICE void settle(Sums& /*sums*/) {}
 
   static DACONV_DEVICE void prepare(const void* /*map*/) {}
   template <int kRegisters>
@@ -111,7 +126,7 @@ struct Sm80 {
 
   template <typename T, bool kTransposed = false, int kSlabs, int kCount, int kSteps>
   static DACONV_DEVICE void multiply(float (&sums)[kSlabs][kCount], Fragment (&a)[kSlabs][kSteps],
-                                     uint32_t tile, int panel_bytes = 0) {
+                                     uint32_t tile, int first_step = 0, int panel_bytes = 0) {
     constexpr int kColumns = 2 * kCount;
     constexpr int kPairColumns = 16;  // one ldmatrix feeds two products
     const int lane = lane_index();
@@ -123,13 +138,13 @@ struct Sm80 {
     for (int step = 0; step < kSteps; ++step) {
 #pragma unroll
       for (int column = 0; column < kColumns; column += kPairColumns) {
+        const int depth = (first_step + step) * kStepBytes;
         uint32_t b[4];
         if constexpr (kTransposed) {
           ptx::load_transposed_matrices(b, (start ^ column % kPanelColumns * 2) +
                                                column / kPanelColumns * panel_bytes +
-                                               step * kStepDepth16 * kPanelRowBytes);
+                                               depth / 2 * kPanelRowBytes);
         } else {
-          const int depth = step * kStepBytes;
           ptx::load_matrices(
               b, (start ^ depth % kRowBytes) + (depth / kRowBytes * kColumns + column) * kRowBytes);
         }
@@ -146,7 +161,7 @@ struct Sm80 {
 // Dynamic shared memory, aligned for swizzled tiles.
 DACONV_DEVICE uint32_t tile_memory() {
   extern __shared__ __align__(kTileAlignment) char tile_bytes[];
-  return ptx::shared_address(tile_bytes);
+  return once(ptx::shared_address(tile_bytes));
 }
 
 }  // namespace daconv

@@ -43,7 +43,10 @@ template <typename T, bool kFolded>
 DACONV_DEVICE T weight_at(const Packing& p, const Filter::Channels& channels, int tap, int source,
                           int target) {
   if (kFolded) {
-    tap = source / kStemChannels;
+    constexpr int kLaneTaps = kPerVector<T> / kStemChannels;
+    const int place = source / kStemChannels;  // (chunk, lane of the quad, the lane's tap)
+    tap = (place / kLaneTaps / kQuad * kLaneTaps + place % kLaneTaps) * kQuad +
+          place / kLaneTaps % kQuad;
     source %= kStemChannels;
   }
   source += channels.first_source;
@@ -61,6 +64,8 @@ DACONV_DEVICE T weight_at(const Packing& p, const Filter::Channels& channels, in
 template <typename T, bool kFolded, FilterUse kUse>
 __global__ __launch_bounds__(kBlock) void pack_filter_kernel(const Packing p) {
   await_earlier_kernels();
+  for (auto i = global_index(); i < p.layout.counters; i += int64_t{gridDim.x} * blockDim.x)
+    p.filter.counters[i] = 0;
   constexpr int kSize = kPerVector<T>;
   const FilterLayout& layout = p.layout;
   int column_tile = blockIdx.x;
@@ -103,7 +108,6 @@ __global__ __launch_bounds__(kBlock) void pack_filter_kernel(const Packing p) {
   const bool biased = p.bias && channel < channels.target_end;
   const_cast<float*>(p.filter.bias)[column_tile * layout.columns + vector] =
       biased ? widen(static_cast<const T*>(p.bias)[channel]) : 0.F;
-  if (column_tile == 0 && vector == 0) *p.filter.flag = 0;
 }
 
 template <typename T, bool kFolded>
@@ -137,11 +141,12 @@ PackedFilter::PackedFilter(const Gpu& gpu, const Pass& pass, const FilterLayout&
   const int tile_bytes = layout.columns * layout.row_bytes;
   const int64_t tiles = int64_t{filter_.column_tiles()} * tile_taps * filter_.chunks;
   const int64_t bias_bytes = int64_t{sizeof(float)} * filter_.column_tiles() * layout.columns;
-  memory_ = Scratch(gpu, tiles * tile_bytes + bias_bytes + int64_t{sizeof(int)});
+  memory_ =
+      Scratch(gpu, tiles * tile_bytes + bias_bytes + int64_t{sizeof(unsigned)} * layout.counters);
   char* const bias = memory_.as<char>() + tiles * tile_bytes;
   filter_.tiles = memory_.as<char>();
   filter_.bias = reinterpret_cast<float*>(bias);
-  filter_.flag = reinterpret_cast<int*>(bias + bias_bytes);
+  filter_.counters = reinterpret_cast<unsigned*>(bias + bias_bytes);
 
   const int threads = std::min(kBlock, tile_bytes / kVectorBytes);
   const int tile_blocks = tile_bytes / kVectorBytes / threads;

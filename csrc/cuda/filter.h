@@ -29,12 +29,13 @@ struct FilterLayout {
   bool folded;  // for stems: one tap, whose source channels are (tap, kStemChannels)
   int row_bytes, columns;
   Bundles bundles;
+  int counters = 1;
 };
 
 struct Filter {
   const char* tiles;
-  const float* bias;  // `columns` for each column tile
-  int* flag;          // cleared
+  const float* bias;   // `columns` for each column tile
+  unsigned* counters;  // cleared: one for leaks between groups, then some for split tiles
   int chunks;
   Divider by_bundle_tiles;
   Bundles bundles;

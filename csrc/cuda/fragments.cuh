@@ -92,7 +92,7 @@ DACONV_DEVICE constexpr int sum_index(int vector, int index, int row) {
 
 // `bias` is in float32, from the tile's first channel on.
 template <typename T, int kSlabs, int kCount>
-DACONV_DEVICE void start_from_bias(float (&sums)[kSlabs][kCount], const float* bias) {
+DACONV_DEVICE void add_bias(float (&sums)[kSlabs][kCount], const float* bias) {
 #pragma unroll
   for (int i = 0; i < kCount / 2; i += 4) {
     const int vector = i / kPerVector<T>;
@@ -102,10 +102,18 @@ DACONV_DEVICE void start_from_bias(float (&sums)[kSlabs][kCount], const float* b
     for (int slab = 0; slab < kSlabs; ++slab) {
 #pragma unroll
       for (int j = 0; j < 8; ++j) {
-        sums[slab][sum_index<T>(vector, index + j / 2, j % 2)] = __uint_as_float(four.at[j / 2]);
+        sums[slab][sum_index<T>(vector, index + j / 2, j % 2)] += __uint_as_float(four.at[j / 2]);
       }
     }
   }
+}
+
+template <int kSlabs, int kCount>
+DACONV_DEVICE bool all_finite(const float (&sums)[kSlabs][kCount]) {
+  float zeros[4] = {};
+#pragma unroll
+  for (int i = 0; i < kSlabs * kCount; ++i) zeros[i % 4] += 0.F * sums[i / kCount][i % kCount];
+  return zeros[0] + zeros[1] + zeros[2] + zeros[3] == 0.F;
 }
 
 // Writes a slab's first `channels` columns. `rows` point at each pixel's first one, or are null.
@@ -161,14 +169,20 @@ template <typename T, int kSlabs, int kCount>
 DACONV_DEVICE void store_slabs(const float (&sums)[kSlabs][kCount], const Target& target,
                                const Sweep& sweep, const Phases& phases, int first_pixel, int first,
                                int end) {
+  View view = target.view;
+  view.data = view.at<T>(0, first, 0, 0);
 #pragma unroll
   for (int slab = 0; slab < kSlabs; ++slab) {
     T* rows[2];
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const Position at = sweep.locate(first_pixel + slab * kSlabPixels + own_pixel(row));
-      rows[row] = sweep.target<T>(target.view, phases, at);
-      if (rows[row]) rows[row] += first * target.view.c;
+      int pixel = first_pixel + slab * kSlabPixels + own_pixel(row);
+      if (target.in_order) {
+        const int within = target.by_area.peel(pixel);
+        rows[row] = pixel < sweep.batch ? view.at<T>(pixel, 0, 0, within) : nullptr;
+      } else {
+        rows[row] = sweep.target<T>(view, phases, sweep.locate(pixel));
+      }
     }
     store_slab(sums[slab], target, rows, end - first);
   }

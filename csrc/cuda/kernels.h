@@ -19,8 +19,10 @@ void dense_weight_grad(const Gpu& gpu, Family family, const ConvGradArgs& args, 
 void dense_tap_grad(const Gpu& gpu, Family family, const ConvGradArgs& args, const Pixels& input,
                     const Pixels& grad_output);
 
-// `input` has kStemChannels channels.
-void stem_forward(const Gpu& gpu, const Pass& pass, const Pixels& input);
+// `input` has kStemChannels channels. Where stem_reads_planes(), the weight gradient needs no
+// `grad_output` as Pixels.
+bool stem_reads_planes(const ConvGradArgs& args);
+void stem_forward(const Gpu& gpu, const ConvArgs& args, const Pixels& input);
 void stem_weight_grad(const Gpu& gpu, const ConvGradArgs& args, const Pixels& input,
                       const Pixels& grad_output);
 void stem_tap_grad(const Gpu& gpu, const ConvGradArgs& args, const Pixels& input,

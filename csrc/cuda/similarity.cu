@@ -1,7 +1,6 @@
 // The table of tap weights, and its gradients for depth and alpha.
-#include "cuda/device.cuh"
+#include "cuda/depth_map.cuh"
 #include "cuda/kernels.h"
-#include "similarity_rules.h"
 
 namespace daconv {
 namespace {
@@ -9,25 +8,18 @@ namespace {
 template <typename T>
 struct Table {
   Geometry geometry;
-  const T* depth;
-  const T* alpha_tensor;
-  T alpha_value, missing;
+  DepthMap<T> depth;
   Divisor divisor;
   T* taps;
   Divider by_width, by_height;
 
   explicit Table(const SimilarityArgs& args)
       : geometry(args.geometry),
-        depth(static_cast<const T*>(args.depth)),
-        alpha_tensor(static_cast<const T*>(args.alpha_tensor)),
-        alpha_value(static_cast<T>(args.alpha)),
-        missing(static_cast<T>(args.missing)),
+        depth(args),
         divisor(args.divisor),
         taps(static_cast<T*>(args.taps)),
         by_width(geometry.x.out),
         by_height(geometry.y.out) {}
-
-  DACONV_DEVICE T alpha() const { return alpha_tensor ? *alpha_tensor : alpha_value; }
 
   DACONV_DEVICE Position locate(int pixel) const {
     const int x = by_width.peel(pixel);
@@ -36,8 +28,7 @@ struct Table {
   }
   DACONV_DEVICE T depth_at(int sample, int y, int x) const {
     const bool inside = geometry.y.inside(y) && geometry.x.inside(x);
-    const T value = inside ? depth[(sample * geometry.y.in + y) * geometry.x.in + x] : missing;
-    return known_or_nan(value, missing);
+    return depth.known(depth.load(inside, (sample * geometry.y.in + y) * geometry.x.in + x));
   }
   DACONV_DEVICE T centre_depth(const Position& at) const {
     return depth_at(at.sample, geometry.y.centre(at.y), geometry.x.centre(at.x));
@@ -47,31 +38,43 @@ struct Table {
            (at.y * geometry.x.out + at.x);
   }
 
-  // Calls visit(offset in the table, depth, whether it counts) for each tap of a window, with the
-  // loads of several taps in flight.
-  template <typename Visit>
-  DACONV_DEVICE void for_each_tap(const Position& at, const Visit& visit) const {
-    constexpr int kBatch = 9;
-    int64_t place = offset(at, 0);
-    int y = geometry.y.tap(at.y, 0);
-    const int first_x = geometry.x.tap(at.x, 0);
-    int column = 0;
-    for (int first = 0; first < geometry.taps(); first += kBatch) {
-      T depths[kBatch];
-      bool counts[kBatch];
+  // Calls visit(prepare(place in the table, whether there is one), place, depth, whether it counts)
+  // for each tap of a window. The loads for several taps are in flight together.
+  template <typename Prepare, typename Visit>
+  DACONV_DEVICE void for_each_tap(const Position& at, const Prepare& prepare,
+                                  const Visit& visit) const {
+    if (geometry.x.kernel <= 3) return in_batches<3, 3>(at, prepare, visit);
+    if (geometry.x.kernel <= 5) return in_batches<2, 5>(at, prepare, visit);
+    in_batches<1, 7>(at, prepare, visit);
+  }
+
+  template <int kRows, int kColumns, typename Prepare, typename Visit>
+  DACONV_DEVICE void in_batches(const Position& at, const Prepare& prepare,
+                                const Visit& visit) const {
+    const Axis& rows = geometry.y;
+    const Axis& columns = geometry.x;
+    const int64_t first_place = offset(at, 0);
+    for (int row = 0; row < rows.kernel; row += kRows) {
+      for (int column = 0; column < columns.kernel; column += kColumns) {
+        const auto for_batch = [&](const auto& step) {
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const int x = first_x + column * geometry.x.dilation;
-        depths[i] = depth_at(at.sample, y, x);
-        counts[i] = counted(geometry.y, y, divisor) && counted(geometry.x, x, divisor);
-        if (++column == geometry.x.kernel) {
-          column = 0;
-          y += geometry.y.dilation;
-        }
-      }
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i, place += geometry.out_area()) {
-        if (first + i < geometry.taps()) visit(place, depths[i], counts[i]);
+          for (int i = 0; i < kRows * kColumns; ++i) {
+            const int r = row + i / kColumns;
+            const int c = column + i % kColumns;
+            step(i, r < rows.kernel && c < columns.kernel, rows.tap(at.y, r), columns.tap(at.x, c),
+                 first_place + int64_t{r * columns.kernel + c} * geometry.out_area());
+          }
+        };
+        T depths[kRows * kColumns];
+        T prepared[kRows * kColumns];
+        for_batch([&](int i, bool exists, int y, int x, int64_t place) {
+          depths[i] = depth_at(at.sample, y, x);
+          prepared[i] = prepare(place, exists);
+        });
+        for_batch([&](int i, bool exists, int y, int x, int64_t place) {
+          const bool counts = counted(rows, y, divisor) && counted(columns, x, divisor);
+          if (exists) visit(prepared[i], place, depths[i], counts);
+        });
       }
     }
   }
@@ -84,17 +87,19 @@ __global__ __launch_bounds__(kBlock) void similarity_kernel(const Table<T> table
   if (global_index() >= table.geometry.out_pixels()) return;
   const Position at = table.locate(static_cast<int>(global_index()));
   const T centre = table.centre_depth(at);
-  const T alpha = table.alpha();
+  const T alpha = table.depth.alpha();
+  const auto nothing = [](int64_t /*place*/, bool /*exists*/) { return T{0}; };
   const auto weight = [&](T depth, bool counts) {
     return counts || !kNormalised ? exp(-alpha * distance(centre, depth)) : T{0};
   };
   T scale = 1;
   if constexpr (kNormalised) {
     T total = 0;
-    table.for_each_tap(at, [&](int64_t, T depth, bool counts) { total += weight(depth, counts); });
+    table.for_each_tap(at, nothing,
+                       [&](T, int64_t, T depth, bool counts) { total += weight(depth, counts); });
     scale = 1 / total;
   }
-  table.for_each_tap(at, [&](int64_t place, T depth, bool counts) {
+  table.for_each_tap(at, nothing, [&](T, int64_t place, T depth, bool counts) {
     table.taps[place] = weight(depth, counts) * scale;
   });
 }
@@ -106,11 +111,10 @@ struct TableGrad {
   T* centre_terms;  // for each window, what its centre's depth receives; may be null
   T* alpha_terms;   // may be null
   T* grad_depth;
-  Divider by_in_width, by_in_height, by_y_stride, by_x_stride;
 
   // The gradient of the exponent.
-  DACONV_DEVICE T exponent_grad(int64_t place) const {
-    return grad_taps[place] * table.taps[place];
+  DACONV_DEVICE T exponent_grad(int64_t place, bool exists) const {
+    return ptx::load_if<T>(exists, grad_taps + place) * ptx::load_if<T>(exists, table.taps + place);
   }
 };
 
@@ -124,8 +128,10 @@ __global__ __launch_bounds__(kBlock) void window_grad_kernel(const TableGrad<T> 
   const T centre = p.table.centre_depth(at);
   T for_centre = 0;
   T for_alpha = 0;
-  p.table.for_each_tap(at, [&](int64_t place, T depth, bool /*counts*/) {
-    const T grad = p.exponent_grad(place);
+  const auto exponent_grad = [&](int64_t place, bool exists) {
+    return p.exponent_grad(place, exists);
+  };
+  p.table.for_each_tap(at, exponent_grad, [&](T grad, int64_t /*place*/, T depth, bool /*counts*/) {
     if (distance(centre, depth) > 0) {
       for_centre -= grad * slope(centre, depth);
       for_alpha -= grad * distance(centre, depth);
@@ -135,41 +141,57 @@ __global__ __launch_bounds__(kBlock) void window_grad_kernel(const TableGrad<T> 
   if (p.alpha_terms) p.alpha_terms[pixel] = for_alpha;
 }
 
-// The window that has `coordinate` at `offset` from its start, or -1.
-DACONV_DEVICE int window_at(const Axis& axis, const Divider& by_stride, int coordinate,
-                            int offset) {
-  int window = coordinate + axis.pad_before - offset;
+template <typename T>
+struct DepthGrad {
+  TableGrad<T> grad;
+  Sweep sweep;
+  Divider by_phases, by_y_stride, by_x_stride;
+};
+
+// The window whose centre lies at `coordinate`, or -1.
+DACONV_DEVICE int window_around(const Axis& axis, const Divider& by_stride, int coordinate) {
+  int window = coordinate - axis.centre(0);
   return window >= 0 && by_stride.peel(window) == 0 && window < axis.out ? window : -1;
 }
 
-// One thread for each depth pixel, which collects from the windows that hold it.
+// One thread for each depth pixel, which collects from the windows that hold it, just as the input
+// gradient does.
 template <typename T>
-__global__ __launch_bounds__(kBlock) void depth_grad_kernel(const TableGrad<T> p) {
+__global__ __launch_bounds__(kBlock) void depth_grad_kernel(
+    const __grid_constant__ DepthGrad<T> p) {
+  constexpr int kBatch = 3;
   await_earlier_kernels();
-  const Geometry& g = p.table.geometry;
-  if (global_index() >= g.in_pixels()) return;
-  int sample = static_cast<int>(global_index());
-  const int x = p.by_in_width.peel(sample);
-  const int y = p.by_in_height.peel(sample);
-  const T depth = p.table.depth_at(sample, y, x);
+  const Table<T>& table = p.grad.table;
+  const Geometry& g = table.geometry;
+  int block = blockIdx.x;
+  const Phases phases = p.sweep.phases(p.by_phases.peel(block));
+  const Position at = p.sweep.locate(block * kBlock + threadIdx.x);
+  T* const to =
+      p.sweep.template target<T>({p.grad.grad_depth, g.in_area(), 0, g.x.in, 1}, phases, at);
+  if (!to) return;
+  const int y = p.sweep.y.target(phases.y, at.y);
+  const int x = p.sweep.x.target(phases.x, at.x);
+  const T depth = table.depth_at(at.sample, y, x);
 
-  const int own_y = window_at(g.y, p.by_y_stride, y, g.y.centre(0) - g.y.tap(0, 0));
-  const int own_x = window_at(g.x, p.by_x_stride, x, g.x.centre(0) - g.x.tap(0, 0));
-  T sum = 0;
-  if (own_y >= 0 && own_x >= 0) sum = p.centre_terms[(sample * g.y.out + own_y) * g.x.out + own_x];
-  for (int row = 0; row < g.y.kernel; ++row) {
-    const int window_y = window_at(g.y, p.by_y_stride, y, row * g.y.dilation);
-    if (window_y < 0) continue;
-#pragma unroll 4
-    for (int column = 0; column < g.x.kernel; ++column) {
-      const int window_x = window_at(g.x, p.by_x_stride, x, column * g.x.dilation);
-      const Position at{sample, window_y, max(window_x, 0)};
-      const T direction = slope(depth, p.table.centre_depth(at));
-      const T grad = p.exponent_grad(p.table.offset(at, row * g.x.kernel + column));
-      sum -= window_x >= 0 && direction != 0 ? grad * direction : T{0};
+  const int own_y = window_around(g.y, p.by_y_stride, y);
+  const int own_x = window_around(g.x, p.by_x_stride, x);
+  T sum = ptx::load_if<T>(own_y >= 0 && own_x >= 0,
+                          p.grad.centre_terms + (at.sample * g.y.out + own_y) * g.x.out + own_x);
+  for (int row = 0; row < phases.y.taps; row += kBatch) {
+    for (int column = 0; column < phases.x.taps; column += kBatch) {
+#pragma unroll
+      for (int i = 0; i < kBatch * kBatch; ++i) {
+        const int r = row + i / kBatch;
+        const int c = column + i % kBatch;
+        const Site site = p.sweep.site(phases, at, r, c);
+        const T grad =
+            p.grad.exponent_grad(site.table, site.inside && r < phases.y.taps && c < phases.x.taps);
+        const T direction = slope(depth, table.centre_depth({at.sample, site.y, site.x}));
+        sum -= direction != 0 ? grad * direction : T{0};
+      }
     }
   }
-  p.grad_depth[global_index()] = p.table.alpha() * sum;
+  *to = table.depth.alpha() * sum;
 }
 
 template <typename T>
@@ -184,17 +206,17 @@ void backward_as(const Gpu& gpu, const SimilarityGradArgs& args) {
   const Geometry& g = args.forward.geometry;
   const Scratch centre_terms =
       args.grad_depth ? Scratch(gpu, int64_t{sizeof(T)} * g.out_pixels()) : Scratch();
-  const TableGrad<T> params{Table<T>(args.forward),
-                            static_cast<const T*>(args.grad_taps),
-                            centre_terms.as<T>(),
-                            static_cast<T*>(args.alpha_terms),
-                            static_cast<T*>(args.grad_depth),
-                            Divider(g.x.in),
-                            Divider(g.y.in),
-                            Divider(g.y.stride),
-                            Divider(g.x.stride)};
+  const TableGrad<T> params{Table<T>(args.forward), static_cast<const T*>(args.grad_taps),
+                            centre_terms.as<T>(), static_cast<T*>(args.alpha_terms),
+                            static_cast<T*>(args.grad_depth)};
   launch(gpu, window_grad_kernel<T>, thread_for_each(g.out_pixels()), params);
-  if (args.grad_depth) launch(gpu, depth_grad_kernel<T>, thread_for_each(g.in_pixels()), params);
+  if (!args.grad_depth) return;
+  for (const Sweep& sweep : backward_sweeps(g)) {
+    const Grid grid{int64_t{ceil_div(sweep.pixels(), kBlock)} * sweep.phase_count(), kBlock};
+    launch(gpu, depth_grad_kernel<T>, grid,
+           DepthGrad<T>{params, sweep, Divider(sweep.phase_count()), Divider(g.y.stride),
+                        Divider(g.x.stride)});
+  }
 }
 
 }  // namespace

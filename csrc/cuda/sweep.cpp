@@ -66,6 +66,16 @@ Sweep forward_sweep(const Geometry& geometry) {
   return join_axes(geometry, forward_axis(geometry.y), forward_axis(geometry.x), false);
 }
 
+std::vector<Sweep> backward_sweeps(const Geometry& geometry) {
+  std::vector<Sweep> sweeps;
+  for (const AxisSweep& y : backward_axis(geometry.y)) {
+    for (const AxisSweep& x : backward_axis(geometry.x)) {
+      sweeps.push_back(join_axes(geometry, y, x, true));
+    }
+  }
+  return sweeps;
+}
+
 Pass forward_pass(const ConvArgs& args) {
   const ConvShape& shape = args.shape;
   const std::vector<Sweep> sweeps = {forward_sweep(shape.geometry)};
@@ -75,12 +85,7 @@ Pass forward_pass(const ConvArgs& args) {
 
 Pass input_grad_pass(const ConvGradArgs& args) {
   const ConvShape& shape = args.shape;
-  std::vector<Sweep> sweeps;
-  for (const AxisSweep& y : backward_axis(shape.geometry.y)) {
-    for (const AxisSweep& x : backward_axis(shape.geometry.x)) {
-      sweeps.push_back(join_axes(shape.geometry, y, x, true));
-    }
-  }
+  const std::vector<Sweep> sweeps = backward_sweeps(shape.geometry);
   return {shape,
           sweeps,
           shape.out_channels,

@@ -13,7 +13,7 @@
 
 namespace daconv {
 
-constexpr int kMaxPhases = 4;  // on each axis of one sweep
+constexpr int kMaxPhases = 16;  // on each axis of one sweep
 
 struct Phase {
   int origin;  // source coordinate of position 0's first tap
@@ -102,6 +102,12 @@ struct Sweep {
     return int64_t{x.tap_step} * table_area() + (backward ? x.step : 0);
   }
 
+  // And in its kernel column.
+  [[nodiscard]] DACONV_HOST_DEVICE int64_t table_row_step() const {
+    return int64_t{y.tap_step} * kernel_width * table_area() +
+           (backward ? int64_t{y.step} * x.table_size : 0);
+  }
+
   [[nodiscard]] DACONV_HOST_DEVICE int source_pixel(int sample, int row, int column) const {
     return (sample * y.source_size + row) * x.source_size + column;
   }
@@ -118,6 +124,7 @@ struct Sweep {
 };
 
 Sweep forward_sweep(const Geometry& geometry);
+std::vector<Sweep> backward_sweeps(const Geometry& geometry);
 
 // A convolution in either direction. The sweeps cover the target once between them.
 struct Pass {
@@ -134,7 +141,8 @@ Pass input_grad_pass(const ConvGradArgs& args);
 
 // The pass that `args` differentiates, with grad_output where its target was.
 inline Pass forward_pass_of(const ConvGradArgs& args) {
-  return forward_pass({args.shape, args.input, args.weight, args.taps, nullptr, args.grad_output});
+  return forward_pass(
+      {args.shape, args.input, args.weight, args.taps, nullptr, args.grad_output, args.similarity});
 }
 
 }  // namespace daconv

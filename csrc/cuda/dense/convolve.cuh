@@ -4,28 +4,45 @@
 
 #include "cuda/dense/dense.h"
 #include "cuda/dense/pipeline.cuh"
+#include "cuda/dense/split_sums.cuh"
+#include "cuda/dense/staged_store.cuh"
 
 namespace daconv {
 
-template <typename T, int kSteps>
-DACONV_DEVICE void scale_rows(Fragment (&slab)[kSteps], uint32_t address) {
-  uint32_t bits[2];
-  ptx::load_pair(bits, address);
-  const auto weights = bits_as<float2>(bits);
-  const uint32_t factors[2] = {factor_word<T>(weights.x, weights.x),
-                               factor_word<T>(weights.y, weights.y)};
+// One tap and chunk, in two halves: each is loaded while the tensor cores work on the other.
+template <typename Engine, typename T, typename Line, int kSlabs, int kCount>
+DACONV_DEVICE void add_tap(float (&sums)[kSlabs][kCount], Line& line, const int (&offsets)[kSlabs],
+                           int tap, bool ends_strip) {
+  constexpr int kHalfSteps = Line::kSteps / 2;
+  uint32_t addresses[kSlabs];
+  uint32_t factors[kSlabs][2];
 #pragma unroll
-  for (int i = 0; i < 4 * kSteps; ++i) {
-    slab[i / 4][i % 4] = scaled<T>(slab[i / 4][i % 4], factors[i % 2]);
+  for (int slab = 0; slab < kSlabs; ++slab) {
+    addresses[slab] = line.own_address(offsets[slab], tap);
+    const int slot = Line::warp_offset() + slab * kSlabPixels + 2 * quad_index();
+    ptx::load_pair(factors[slab], line.tap_weights(tap, slot));
   }
-}
-
-template <int kSlabs, int kCount>
-DACONV_DEVICE bool all_finite(const float (&sums)[kSlabs][kCount]) {
-  float zeros[4] = {};
 #pragma unroll
-  for (int i = 0; i < kSlabs * kCount; ++i) zeros[i % 4] += 0.F * sums[i / kCount][i % kCount];
-  return zeros[0] + zeros[1] + zeros[2] + zeros[3] == 0.F;
+  for (int half = 0; half < 2; ++half) {
+    Fragment source[kSlabs][kHalfSteps];
+    Engine::wait_for_all_but_last();
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      Line::load_fragments(source[slab], addresses[slab], half * kHalfSteps);
+    }
+    if (half == 0) line.filters.wait_until_full();
+    if (half == 1) line.filters.release_held();
+#pragma unroll
+    for (int i = 0; i < kSlabs * kHalfSteps * 4; ++i) {
+      const int slab = i / 4 / kHalfSteps;
+      const float weight = __uint_as_float(factors[slab][i % 2]);
+      uint32_t& word = source[slab][i / 4 % kHalfSteps][i % 4];
+      word = scaled<T>(word, factor_word<T>(weight, weight));
+    }
+    Engine::template multiply<T>(sums, source, line.filters.data(), half * kHalfSteps);
+  }
+  line.filters.hold();
+  if (ends_strip) line.strips.release();
 }
 
 template <typename Engine, typename T, int kSlabs, int kColumns>
@@ -35,37 +52,43 @@ __global__ __launch_bounds__(kPipelineThreads,
     using Line = Pipeline<Engine, T, kSlabs, kColumns, FilterUse::kConvolve>;
     Line line(p);
     line.run([&](const typename Line::Work& work) {
-      float sums[kSlabs][kColumns / 2];
-      start_from_bias<T>(sums, p.filter.bias + work.column_tile * kColumns);
-      int rows[kSlabs];
+      float sums[kSlabs][kColumns / 2] = {};
+      int offsets[kSlabs];
 #pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab) rows[slab] = line.own_row(work, slab);
+      for (int slab = 0; slab < kSlabs; ++slab) offsets[slab] = line.own_offset(work, slab);
 
+      Engine::settle(sums);
       line.for_each_tap_group(work, [&](int /*row*/, int /*column*/, int taps) {
 #pragma unroll 1
-        for (int chunk = 0; chunk < p.filter.chunks; ++chunk) {
+        for (int chunk = work.first_chunk; chunk < work.end_chunk; ++chunk) {
           line.strips.wait_until_full();
 #pragma unroll 1
-          for (int tap = 0; tap < taps; ++tap) {
-            Fragment source[kSlabs][Line::kSteps];
-#pragma unroll
-            for (int slab = 0; slab < kSlabs; ++slab) {
-              const int slot = Line::warp_offset() + slab * kSlabPixels + 2 * quad_index();
-              line.load_fragments(source[slab], rows[slab], tap);
-              scale_rows<T>(source[slab], line.tap_weights(tap, slot));
-            }
-            if (tap == taps - 1) line.strips.release();
-            line.filters.wait_until_full();
-            Engine::template multiply<T>(sums, source, line.filters.data());
-            line.filters.release();
-          }
+          for (int tap = 0; tap < taps; ++tap)
+            add_tap<Engine, T>(sums, line, offsets, tap, tap == taps - 1);
         }
       });
+      Engine::settle(sums);
+      line.filters.release_held();
 
-      if (p.watch_for_leaks && !all_finite(sums)) *p.filter.flag = 1;
+      const int warp = warp_index() - kWarpgroup / kWarp;
+      if constexpr (Line::kSplits) {
+        const int place = work.whole_tile * kTileWarps + warp;
+        if (p.split_sums && !join_splits(sums[0], p, place, work.split)) return;
+      }
+      if (p.watch_for_leaks && !all_finite(sums)) *p.filter.counters = 1;
+      add_bias<T>(sums, p.filter.bias + work.column_tile * kColumns);
       const Filter::Channels channels = p.filter.channels(work.column_tile, kColumns);
-      store_slabs<T>(sums, p.target, p.sweep, work.phases, work.first_pixel + Line::warp_offset(),
-                     channels.first_target, channels.target_end);
+      const int first_pixel = work.first_pixel + Line::warp_offset();
+      static constexpr int kBoxes = staging_boxes(Engine::kFamily, kSlabs, kColumns, sizeof(T));
+      if constexpr (kBoxes > 0) {
+        if (p.staging_bytes > 0) {
+          return store_staged<T, kBoxes>(sums, p.target_map,
+                                         tile_memory() + warp * kBoxes * kBoxBytes, first_pixel,
+                                         channels.first_target);
+        }
+      }
+      store_slabs<T>(sums, p.target, p.sweep, work.phases, first_pixel, channels.first_target,
+                     channels.target_end);
     });
   }
 }

@@ -7,7 +7,7 @@ namespace daconv {
 namespace {
 
 struct Prepared {
-  int tile;
+  Tiling tiling;
   PackedFilter packed;
 };
 
@@ -15,42 +15,49 @@ Prepared prepare(const Gpu& gpu, Family family, const Pass& pass, FilterUse use)
   const int groups = pass.shape.groups;
   const Bundles bundles = bundle_groups(groups, pass.source_channels / groups,
                                         pass.target_channels / groups, pass.shape.dtype);
-  const int index = choose_tile(gpu, family, pass, bundles, use);
-  const Tile& tile = kTiles.at(index);
-  return {index, {gpu, pass, {use, false, row_bytes(tile.family), tile.columns, bundles}}};
+  const Tiling tiling = choose_tiling(gpu, family, pass, bundles, use);
+  const Tile& tile = kTiles.at(tiling.tile);
+  const int counters = 1 + (tiling.splits > 1 ? gpu.multiprocessors * kTileWarps : 0);
+  return {tiling,
+          {gpu, pass, {use, false, row_bytes(tile.family), tile.columns, bundles, counters}}};
 }
 
 }  // namespace
 
 void dense_convolve(const Gpu& gpu, Family family, const Pass& pass, const Pixels& source) {
-  const auto [tile, packed] = prepare(gpu, family, pass, FilterUse::kConvolve);
+  const auto [tiling, packed] = prepare(gpu, family, pass, FilterUse::kConvolve);
   const Filter& filter = packed.filter();
   const int bundle_bytes = filter.bundles.sources * element_bytes(pass.shape.dtype);
   const bool may_leak = filter.bundles.merged > 1 ||
                         (filter.bundles.count > 1 && bundle_bytes % row_bytes(family) != 0);
   for (const Sweep& sweep : pass.sweeps) {
-    ConvParams params = plan_conv(kTiles.at(tile), pass.shape.dtype, sweep, filter, source);
+    ConvParams params =
+        plan_conv(gpu, tiling, pass.shape.dtype, sweep, filter, source, target_of(pass));
     params.table = static_cast<const float*>(pass.table);
-    params.target = target_of(pass);
     params.watch_for_leaks = may_leak;
-    if (pass.shape.dtype == DType::kBFloat16) launch_convolve_bfloat16(gpu, tile, params);
-    if (pass.shape.dtype == DType::kFloat16) launch_convolve_float16(gpu, tile, params);
-    if (pass.shape.dtype == DType::kFloat32) launch_convolve_tf32(gpu, tile, params);
-    if (may_leak) repair_leaks(gpu, pass, sweep, filter.flag);
+    const Tile& tile = kTiles.at(tiling.tile);
+    const int64_t tile_bytes = int64_t{kWordBytes} * tile_pixels(tile.slabs) * tile.columns;
+    const Scratch split_sums =
+        tiling.splits > 1 ? Scratch(gpu, params.tiles * tile_bytes) : Scratch();
+    params.split_sums = split_sums.as<float>();
+    if (pass.shape.dtype == DType::kBFloat16) launch_convolve_bfloat16(gpu, tiling.tile, params);
+    if (pass.shape.dtype == DType::kFloat16) launch_convolve_float16(gpu, tiling.tile, params);
+    if (pass.shape.dtype == DType::kFloat32) launch_convolve_tf32(gpu, tiling.tile, params);
+    if (may_leak) repair_leaks(gpu, pass, sweep, filter.counters);
   }
 }
 
 void dense_tap_grad(const Gpu& gpu, Family family, const ConvGradArgs& args, const Pixels& input,
                     const Pixels& grad_output) {
   const Pass pass = forward_pass_of(args);
-  const auto [tile, packed] = prepare(gpu, family, pass, FilterUse::kTapGrad);
+  const auto [tiling, packed] = prepare(gpu, family, pass, FilterUse::kTapGrad);
   const TapGradSlices slices(gpu, args, packed.filter().column_tiles());
   ConvParams params =
-      plan_conv(kTiles.at(tile), args.shape.dtype, pass.sweeps.front(), packed.filter(), input);
+      plan_conv(gpu, tiling, args.shape.dtype, pass.sweeps.front(), packed.filter(), input, {});
   params.grad_output = grad_output;
   params.grad_taps = slices.data();
   params.slice_size = slices.size();
-  launch_tap_grad(gpu, args.shape.dtype, tile, params);
+  launch_tap_grad(gpu, args.shape.dtype, tiling.tile, params);
   slices.sum(gpu);
 }
 

@@ -20,6 +20,6 @@ Scratch pack_grad_panels(const Gpu& gpu, Family family, const View& grad_output,
 
 // Zero times NaN is NaN, so where a tile holds several groups' channels, one can spoil the others.
 // If `flag` is set, this works out every result that is not finite again, from its own group alone.
-void repair_leaks(const Gpu& gpu, const Pass& pass, const Sweep& sweep, const int* flag);
+void repair_leaks(const Gpu& gpu, const Pass& pass, const Sweep& sweep, const unsigned* flag);
 
 }  // namespace daconv

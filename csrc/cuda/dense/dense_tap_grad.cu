@@ -31,10 +31,10 @@ __global__ __launch_bounds__(kPipelineThreads,
       const Filter::Channels channels = p.filter.channels(work.column_tile, kColumns);
       const int first_pixel = work.first_pixel + Line::warp_offset();
       Fragment grad[kSlabs][kColumns * sizeof(T) / kStepBytes];
-      int rows[kSlabs];
+      int offsets[kSlabs];
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
-        rows[slab] = line.own_row(work, slab);
+        offsets[slab] = line.own_offset(work, slab);
         load_slab<T>(grad[slab], p.grad_output, first_pixel + slab * kSlabPixels, p.sweep.pixels(),
                      channels.first_target, channels.target_end);
       }
@@ -48,13 +48,15 @@ __global__ __launch_bounds__(kPipelineThreads,
           for (int tap = 0; tap < kStripTaps; ++tap) {
             if (tap >= taps) break;
             float sums[kSlabs][Line::kChunk / 2] = {};
+            Engine::settle(sums);
             line.filters.wait_until_full();
             Engine::template multiply<T>(sums, grad, line.filters.data());
+            Engine::settle(sums);
             line.filters.release();
 #pragma unroll
             for (int slab = 0; slab < kSlabs; ++slab) {
               Fragment input[Line::kSteps];
-              line.load_fragments(input, rows[slab], tap);
+              Line::load_fragments(input, line.own_address(offsets[slab], tap));
               add_dot_products<T>(shares[tap][slab], sums[slab], input);
             }
           }

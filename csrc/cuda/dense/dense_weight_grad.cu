@@ -13,7 +13,7 @@ namespace {
 
 constexpr int kThreads = (1 + kStripTaps) * kWarpgroup;
 constexpr int kUnitSteps = kUnitBytes / kStepBytes;
-constexpr int kMostUnits = 2;
+constexpr int kPrefetchSteps = 3;
 
 // One tap and kGradInputs input channels.
 struct Slab {
@@ -21,7 +21,7 @@ struct Slab {
   bool exists;
 };
 
-DACONV_DEVICE Slab slab_of(const WeightGradParams& p, int set, int index) {
+[[maybe_unused]] DACONV_DEVICE Slab slab_of(const WeightGradParams& p, int set, int index) {
   const int width = p.sweep.kernel_width;
   const int height = p.sweep.y.phase[0].taps;
   if (p.strip.taps > 1) {
@@ -72,7 +72,6 @@ class WeightGrad {
   static constexpr int kStep = kStepBytes / kBytes;
   static constexpr int kRowChannels = kPanelRowBytes / kBytes;
   static constexpr int kParts = kGradInputs / kRowChannels;  // side by side, of one strip
-  static constexpr int kLanePixels = kUnit / kQuad;          // of one unit
 
   // A stage's parts.
   DACONV_DEVICE int grad_bytes() const { return p.step_pixels * kColumns * kBytes; }
@@ -82,26 +81,20 @@ class WeightGrad {
            (index * kParts + part) * p.strip.walk.rows * kPanelRowBytes;
   }
   DACONV_DEVICE uint32_t tap_weights(int slab) const {
-    return strip(p.strips()) + slab * p.step_pixels * kWordBytes;
+    return strip(p.strips()) + slab * p.step_pixels * kBytes;
   }
   DACONV_DEVICE uint32_t strip_rows() const { return tap_weights(kStripTaps); }
 
-  // Values for each pixel are ordered so that a lane finds those of its depth in whole vectors.
-  static DACONV_DEVICE int slot_by_depth(int pixel) {
+  // To spare shared memory's bandwidth, a tap weight is stored as T and a strip row as
+  // a byte, each in an order that lets a lane load all of its own at once.
+  static DACONV_DEVICE int weight_slot(int pixel) {
     const int word = pixel / kPerWord<T>;
-    const int own = word / kQuad * kPerWord<T> + pixel % kPerWord<T>;
-    return (own / 4 * kQuad + word % kQuad) * 4 + own % 4;
+    return (word / 16 * 16 + word % kQuad * 4 + word / kQuad % 4) * kPerWord<T> +
+           pixel % kPerWord<T>;
   }
-  static DACONV_DEVICE void load_by_depth(uint32_t (&to)[kLanePixels], uint32_t unit) {
-#pragma unroll
-    for (int i = 0; i < kLanePixels; i += 4) {
-      ptx::load_vector(to + i, unit + (i + quad_lane()) * kVectorBytes);
-    }
-  }
-
-  // The same for the rows that it gives to ldmatrix.
-  static DACONV_DEVICE int slot_by_matrix_row(int pixel) {
-    return pixel / kUnit * kUnit + pixel % kStep * kUnitSteps + pixel % kUnit / kStep;
+  static DACONV_DEVICE int row_slot(int pixel) {
+    constexpr int kLanes = kTf32 ? kQuad : kStep;  // that read different rows
+    return pixel / kUnit * kUnit + pixel % kLanes * (kUnit / kLanes) + pixel % kUnit / kLanes;
   }
 
   // The slab's input channel for the lane's row g or g + 8. TF32 is read in pairs of words, and
@@ -150,13 +143,34 @@ class WeightGrad {
   DACONV_DEVICE void produce() {
     const Sweep& sweep = p.sweep;
     const Slab slabs[kStripTaps] = {slab_of(p, set_, 0), slab_of(p, set_, 1), slab_of(p, set_, 2)};
-    const int weight_slot = slot_by_depth(threadIdx.x) * kWordBytes;
-    const int row_slot = kTf32 ? weight_slot : slot_by_matrix_row(threadIdx.x) * kWordBytes;
+    int64_t tap_offsets[kStripTaps];
+#pragma unroll
+    for (int i = 0; i < kStripTaps; ++i) {
+      const Slab slab = slabs[i].exists ? slabs[i] : slabs[0];
+      tap_offsets[i] =
+          once(sweep.table_offset(0, slab.row * sweep.kernel_width + slab.column, 0, 0));
+    }
+    const auto table_of = [&](int step) -> const float* {
+      int sample = step * p.step_pixels + threadIdx.x;
+      const int within = p.by_area.peel(sample);
+      const bool exists = threadIdx.x < p.step_pixels && sample < sweep.batch;
+      return exists ? p.table + sweep.table_offset(sample, 0, 0, within) : nullptr;
+    };
+    // Each step's weights are loaded one step early, and sent for kPrefetchSteps before that.
+    float weights[kStripTaps];
+    const auto load_weights = [&](int step) {
+      const float* const from = table_of(step);
+      const float* const later = table_of(step + kPrefetchSteps * p.splits);
+#pragma unroll
+      for (int i = 0; i < kStripTaps; ++i) {
+        weights[i] = ptx::load_if<float>(from != nullptr, from + tap_offsets[i]);
+        if (later) ptx::prefetch(later + tap_offsets[i]);
+      }
+    };
+    load_weights(split_);
 #pragma unroll 1
     for (int step = split_; step < p.steps; step += p.splits) {
       const Span span(sweep, step * p.step_pixels, p.step_pixels);
-      const Position own = sweep.locate(step * p.step_pixels + threadIdx.x);
-      const float* const table = p.table + sweep.table_offset(own.sample, 0, own.y, own.x);
       ring_.wait_until_empty();
       if (Engine::fetches()) {
         copy_grad_output(step);
@@ -175,55 +189,73 @@ class WeightGrad {
       if (threadIdx.x < p.step_pixels) {
 #pragma unroll
         for (int i = 0; i < kStripTaps; ++i) {
-          const int tap = slabs[i].row * sweep.kernel_width + slabs[i].column;
-          ptx::copy_float(tap_weights(i) + weight_slot, table + int64_t{tap} * sweep.table_area(),
-                          slabs[i].exists && own.sample < sweep.batch);
+          ptx::store<kBytes>(tap_weights(i) + weight_slot(threadIdx.x) * kBytes,
+                             factor_word<T>(weights[i], 0));
         }
-        ptx::store_word(strip_rows() + row_slot,
-                        span.row(sweep, p.strip, threadIdx.x) * kPanelRowBytes);
+        ptx::store<1>(strip_rows() + row_slot(threadIdx.x), span.row(sweep, p.strip, threadIdx.x));
       }
-      ptx::arrive_after_copies_and_stores(ring_.full());
+      Engine::end_stage(ring_.full());
+      load_weights(step + p.splits);
       ring_.advance();
     }
     ptx::wait_for_copies();
   }
 
-  // Rows are the warp's 16 input channels, and depth is the unit that starts at `pixel`.
-  DACONV_DEVICE void load_input(Fragment (&to)[kUnitSteps], int slab, int pixel) const {
+  // Where a consumer lane reads, from the start of a stage.
+  struct Reader {
+    uint32_t strip, shift, rows, weights;
+  };
+
+  DACONV_DEVICE Reader reader_of(int slab) const {
     const bool shared = p.strip.taps > 1;
     const int lane = lane_index();
     const int channel = kTf32 ? own_input(0) : warp_index() % 4 * kSlabPixels + lane / 8 % 2 * 8;
-    const uint32_t first = strip(shared ? 0 : slab, kTf32 ? warp_index() % 4 / 2 : 0);
-    const int shift =
-        (shared ? slab * p.sweep.x.step * kPanelRowBytes : 0) + channel % kRowChannels * kBytes;
-    const uint32_t unit = strip_rows() + pixel * kWordBytes;
-    if constexpr (kTf32) {
-      uint32_t rows[kLanePixels];
-      load_by_depth(rows, unit);
-#pragma unroll
-      for (int i = 0; i < kLanePixels; ++i) {
-        ptx::load_pair(to[i / 2] + i % 2 * 2, first + swizzle<kPanelRowBytes>(rows[i] + shift));
-      }
-    } else {
-      uint32_t rows[kUnitSteps];
-      ptx::load_vector(rows, unit + (lane % 8 + lane / 16 * 8) * kVectorBytes);
-#pragma unroll
-      for (int i = 0; i < kUnitSteps; ++i) {
-        ptx::load_transposed_matrices(to[i], first + swizzle<kPanelRowBytes>(rows[i] + shift));
-      }
-    }
+    const int shift = shared ? slab * p.sweep.x.step * kPanelRowBytes : 0;
+    const auto kept = [&](uint32_t value) { return __shfl_sync(kAllLanes, value, lane); };
+    return {once(strip(shared ? 0 : slab, kTf32 ? warp_index() % 4 / 2 : 0) - ring_.data()),
+            kept(shift + channel % kRowChannels * kBytes),
+            kept(strip_rows() - ring_.data() +
+                 row_slot(kTf32 ? quad_lane() : lane % 8 + lane / 16 * 8)),
+            kept(tap_weights(slab) - ring_.data() + quad_lane() * kVectorBytes)};
   }
 
-  DACONV_DEVICE void load_scaled_input(Fragment (&to)[kUnitSteps], int slab, int pixel) const {
-    load_input(to, slab, pixel);
-    uint32_t weights[kLanePixels];
-    load_by_depth(weights, tap_weights(slab) + pixel * kWordBytes);
+  // One unit, in two halves: each is loaded while the tensor cores work on the other. The rows of
+  // the product are the warp's 16 input channels.
+  DACONV_DEVICE void add_unit(float (&sums)[1][kColumns / 2], const Reader& reader, int pixel,
+                              uint32_t grad) {
+    constexpr int kHalfSteps = kUnitSteps / 2;
+    const uint32_t stage = ring_.data();
+    uint32_t rows[2] = {};
+    if (kTf32) ptx::load_pair(rows, stage + reader.rows + pixel);
+    if (!kTf32) rows[0] = ptx::load_word(stage + reader.rows + pixel);
+    const auto address = [&](int index) {
+      const uint32_t row = __byte_perm(rows[index / 4], 0, 0x4440 + index % 4);
+      return stage + reader.strip + swizzle<kPanelRowBytes>(row * kPanelRowBytes + reader.shift);
+    };
 #pragma unroll
-    for (int word = 0; word < 4 * kUnitSteps; ++word) {
-      const uint32_t* const own = weights + word / 2 * kPerWord<T>;
-      const uint32_t factors =
-          factor_word<T>(__uint_as_float(own[0]), __uint_as_float(own[kPerWord<T> - 1]));
-      to[word / 4][word % 4] = scaled<T>(to[word / 4][word % 4], factors);
+    for (int half = 0; half < 2; ++half) {
+      Fragment input[1][kHalfSteps];
+      uint32_t factors[2 * kHalfSteps];
+      ptx::load_vector(factors,
+                       stage + reader.weights + pixel * kBytes + half * kQuad * kVectorBytes);
+      Engine::wait_for_all_but_last();
+#pragma unroll
+      for (int i = 0; i < kHalfSteps; ++i) {
+        const int step = half * kHalfSteps + i;
+        if constexpr (kTf32) {
+          ptx::load_pair(input[0][i], address(2 * step));
+          ptx::load_pair(input[0][i] + 2, address(2 * step + 1));
+        } else {
+          ptx::load_transposed_matrices(input[0][i], address(step));
+        }
+      }
+      if (half == 1) ring_.release_held();
+#pragma unroll
+      for (int i = 0; i < 4 * kHalfSteps; ++i) {
+        input[0][i / 4][i % 4] = scaled<T>(input[0][i / 4][i % 4], factors[i / 2]);
+      }
+      Engine::template multiply<T, !kTf32>(sums, input, grad, half * kHalfSteps,
+                                           kTf32 ? kVectorBytes : panel_bytes());
     }
   }
 
@@ -254,30 +286,33 @@ class WeightGrad {
     constexpr int kUnitStride = kTf32 ? kColumns * kUnitBytes : kUnit * kPanelRowBytes;
     const int warp = uniform_warp_index() - kWarpgroup / kWarp;
     const int index = warp / 4;
-    const bool multiplies = slab_of(p, set_, index).exists;
+    const bool multiplies = once(int{slab_of(p, set_, index).exists}) != 0;
     const int bias_column = warp * kSlabPixels;
     const bool sums_bias = p.bias_slices && bias_column < kColumns;
     float sums[1][kColumns / 2] = {};
     float bias_shares[2] = {};
+    const Reader reader = reader_of(index);
     int until_turn = set_;
 
+    Engine::settle(sums);
 #pragma unroll 1
     for (int step = split_; step < p.steps; step += p.splits) {
-      const bool own_turn = until_turn == 0;
-      until_turn = own_turn ? p.by_sets.divisor() - 1 : until_turn - 1;
       ring_.wait_until_full();
-      uint32_t unit = ring_.data();
+      if (until_turn-- == 0) {
+        until_turn = p.by_sets.divisor() - 1;
 #pragma unroll 1
-      for (int pixel = 0; pixel < p.step_pixels; pixel += kUnit, unit += kUnitStride) {
-        if (sums_bias && own_turn) add_columns(bias_shares, unit, bias_column);
-        if (!multiplies) continue;
-        Fragment input[1][kUnitSteps];
-        load_scaled_input(input[0], index, pixel);
-        Engine::template multiply<T, !kTf32>(sums, input, unit,
-                                             kTf32 ? kVectorBytes : panel_bytes());
+        for (int unit = 0; sums_bias && unit * kUnit < p.step_pixels; ++unit) {
+          add_columns(bias_shares, ring_.data() + unit * kUnitStride, bias_column);
+        }
       }
-      ring_.release();
+      if (multiplies) {
+        add_unit(sums, reader, 0, ring_.data());
+        if (p.step_pixels > kUnit) add_unit(sums, reader, kUnit, ring_.data() + kUnitStride);
+      }
+      ring_.hold();
+      if (!multiplies || Engine::kFamily == Family::kSm80) ring_.release_held();
     }
+    Engine::settle(sums);
     if (multiplies) store_weights(sums[0], slab_of(p, set_, index));
     if (sums_bias) store_bias(bias_shares, bias_column);
   }

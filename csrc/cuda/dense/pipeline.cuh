@@ -21,6 +21,7 @@ class Pipeline {
   static constexpr int kRowBytes = Engine::kRowBytes;
   static constexpr int kSteps = kRowBytes / kStepBytes;
   static constexpr int kChunk = kRowBytes / static_cast<int>(sizeof(T));
+  static constexpr bool kSplits = can_split(kSlabs, kColumns);
   static constexpr int kFilterBytes = kColumns * kRowBytes;
 
   struct Work {
@@ -28,6 +29,7 @@ class Pipeline {
     Phases phases;
     Span span;
     int first_row, end_row;  // of the kernel
+    int whole_tile, split, first_chunk, end_chunk;
   };
 
   const ConvParams& p;
@@ -35,7 +37,7 @@ class Pipeline {
 
   DACONV_DEVICE explicit Pipeline(const ConvParams& params)
       : p(params),
-        filters(tile_memory(), kFilterBytes, p.filter_stages, barriers()),
+        filters(filter_memory(), kFilterBytes, p.filter_stages, barriers()),
         strips(strip_memory(), p.strip_stage_bytes, p.strip_stages, barriers() + kBarrierRoom / 2) {
   }
 
@@ -56,6 +58,7 @@ class Pipeline {
     } else {
       Engine::template become_consumer<kConsumerRegisters>();
       for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) consume(work_of(tile));
+      if constexpr (Engine::kFamily == Family::kSm90) ptx::wait_for_boxes();
     }
   }
 
@@ -75,18 +78,24 @@ class Pipeline {
     return (warp_index() - kWarpgroup / kWarp) * kSlabs * kSlabPixels;
   }
 
-  // The strip row whose address this lane gives to ldmatrix.
-  DACONV_DEVICE int own_row(const Work& work, int slab) const {
+  // Where in a strip this lane points ldmatrix for a group's first tap, before the swizzle.
+  DACONV_DEVICE int own_offset(const Work& work, int slab) const {
     const int pixel = slab_pixel(lane_index() % 8, lane_index() / 8 % 2);
-    return work.span.row(p.sweep, p.strip, warp_offset() + slab * kSlabPixels + pixel);
+    const int row = work.span.row(p.sweep, p.strip, warp_offset() + slab * kSlabPixels + pixel);
+    return row * kRowBytes + lane_index() / 16 * kVectorBytes;
   }
 
-  DACONV_DEVICE void load_fragments(Fragment (&slab)[kSteps], int row, int tap) const {
-    const int offset = (row + tap * p.sweep.x.step) * kRowBytes + lane_index() / 16 * kVectorBytes;
-    const uint32_t start = strips.data() + swizzle<kRowBytes>(offset);
+  // The same as an address, for any tap.
+  DACONV_DEVICE uint32_t own_address(int offset, int tap) const {
+    return strips.data() + swizzle<kRowBytes>(offset + tap * p.sweep.x.step * kRowBytes);
+  }
+
+  template <int kCount>
+  static DACONV_DEVICE void load_fragments(Fragment (&slab)[kCount], uint32_t address,
+                                           int first_step = 0) {
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      ptx::load_matrices(slab[step], start ^ step * kStepBytes);
+    for (int step = 0; step < kCount; ++step) {
+      ptx::load_matrices(slab[step], address ^ (first_step + step) * kStepBytes);
     }
   }
 
@@ -96,8 +105,9 @@ class Pipeline {
   }
 
  private:
+  DACONV_DEVICE uint32_t filter_memory() const { return tile_memory() + p.staging_bytes; }
   DACONV_DEVICE uint32_t strip_memory() const {
-    return tile_memory() + p.filter_stages * kFilterBytes;
+    return filter_memory() + p.filter_stages * kFilterBytes;
   }
   DACONV_DEVICE uint32_t barriers() const {
     return strip_memory() + p.strip_stages * p.strip_stage_bytes;
@@ -105,13 +115,26 @@ class Pipeline {
 
   DACONV_DEVICE Work work_of(int tile) const {
     const Sweep& sweep = p.sweep;
+    const int split = kSplits ? p.by_splits.peel(tile) : 0;
+    const int whole_tile = tile;
+    const auto chunk_of = [&](int part) {
+      return kSplits ? p.by_splits.quotient(part * p.filter.chunks) : part * p.filter.chunks;
+    };
     const int column_tile = p.by_column_tiles.peel(tile);
     // Phases differ in cost, so each block gets all of them in turn.
     int turn = p.by_phases.peel(tile);
     turn += tile;
     const Phases phases = sweep.phases(p.by_phases.peel(turn));
-    Work work{tile * kPixels, column_tile, phases, Span(sweep, tile * kPixels, kPixels), 0,
-              phases.y.taps};
+    Work work{tile * kPixels,
+              column_tile,
+              phases,
+              Span(sweep, tile * kPixels, kPixels),
+              0,
+              phases.y.taps,
+              whole_tile,
+              split,
+              chunk_of(split),
+              chunk_of(split + 1)};
 
     // With a large dilation, whole kernel rows fall outside the image.
     const Position first = sweep.locate(work.first_pixel);
@@ -170,10 +193,11 @@ class Pipeline {
       }
       const int64_t tap =
           int64_t{work.column_tile} * p.sweep.taps + p.sweep.filter_tap(work.phases, row, column);
-      const char* filter = p.filter.tiles + tap * p.filter.chunks * kFilterBytes;
+      const char* filter =
+          p.filter.tiles + (tap * p.filter.chunks + work.first_chunk) * kFilterBytes;
 
 #pragma unroll 1
-      for (int chunk = 0; chunk < p.filter.chunks; ++chunk, filter += kFilterBytes) {
+      for (int chunk = work.first_chunk; chunk < work.end_chunk; ++chunk, filter += kFilterBytes) {
         strips.wait_until_empty();
         loader.copy(strips.data(), p.source, channels.first_source + chunk * kChunk, strips.full());
         if constexpr (kUse == FilterUse::kConvolve) {

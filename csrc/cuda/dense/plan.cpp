@@ -1,6 +1,7 @@
 #include "cuda/dense/plan.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 namespace daconv {
@@ -8,13 +9,16 @@ namespace {
 
 // Rough costs on one multiprocessor, in clocks. They only have to rank the choices.
 constexpr double kL2BytesPerClock = 30;
-constexpr double kShortestStep = 300;
+constexpr double kShortestStep = 450;
 constexpr double kTileStart = 1000;
 
 double product_clocks(Family family, int rows, int columns, int depth_bytes) {
   const double per_clock = family == Family::kSm90 ? 4096 : 2048;
   return 1.0 * rows * columns * depth_bytes / per_clock;
 }
+
+// Fragments cost as much to load as this many more columns do to multiply.
+int fragment_columns(Family family) { return family == Family::kSm90 ? 32 : 48; }
 
 int corner(const AxisSweep& axis) {
   int least = axis.phase[0].origin;
@@ -40,21 +44,29 @@ Strip longest_strip(const Sweep& sweep, int pixels) {
   return strip_of(sweep, std::min(taps, kStripTaps), pixels);
 }
 
-double conv_clocks(const Gpu& gpu, const Tile& tile, const Pass& pass, const Bundles& bundles) {
+double conv_clocks(const Gpu& gpu, const Tile& tile, int splits, const Pass& pass,
+                   const Bundles& bundles) {
   const Sweep& sweep = pass.sweeps.front();
   const int bytes = element_bytes(pass.shape.dtype);
   const int pixels = tile_pixels(tile.slabs);
   const int row = row_bytes(tile.family);
   const Strip strip = longest_strip(sweep, pixels);
   const double loaded = 1.0 * pixels * row / strip.taps + tile.columns * row;
-  // Fragments cost as much to load as 32 more columns do to multiply.
-  const double step = std::max({product_clocks(tile.family, pixels, tile.columns + 32, row),
-                                loaded / kL2BytesPerClock, kShortestStep});
-  const double steps =
-      1.0 * sweep.taps / sweep.phase_count() * ceil_div(bundles.sources * bytes, row);
+  const double step = std::max(
+      {product_clocks(tile.family, pixels, tile.columns + fragment_columns(tile.family), row),
+       loaded / kL2BytesPerClock, kShortestStep});
+  const int chunks = ceil_div(bundles.sources * bytes, row);
+  const double steps = 1.0 * sweep.taps / sweep.phase_count() * ceil_div(chunks, splits);
   const double stored = 1.0 * pixels * std::min(tile.columns, bundles.targets) * bytes;
   const int64_t tiles = int64_t{ceil_div(sweep.pixels(), pixels)} * sweep.phase_count() *
                         bundles.count * ceil_div(bundles.targets, tile.columns);
+  if (splits > 1) {
+    const bool possible = can_split(tile.slabs, tile.columns) && splits <= chunks &&
+                          tiles * splits <= gpu.multiprocessors;
+    const double joined = (splits + 1.0) * pixels * tile.columns * kWordBytes;
+    if (!possible) return std::numeric_limits<double>::infinity();
+    return steps * step + (stored + joined) / kL2BytesPerClock + 3 * kTileStart;
+  }
   const auto waves = static_cast<double>(ceil_div<int64_t>(tiles, gpu.multiprocessors));
   return waves * (steps * step + stored / kL2BytesPerClock + kTileStart);
 }
@@ -80,17 +92,22 @@ int choose_splits(const Gpu& gpu, int64_t tiles, int steps, double step_clocks, 
 
 }  // namespace
 
-int choose_tile(const Gpu& gpu, Family family, const Pass& pass, const Bundles& bundles,
-                FilterUse use) {
-  int best = 0;
+Tiling choose_tiling(const Gpu& gpu, Family family, const Pass& pass, const Bundles& bundles,
+                     FilterUse use) {
+  constexpr int kMostSplits = 8;
+  const bool for_tap_grad = use == FilterUse::kTapGrad;
+  Tiling best{0, 1};
   double least = std::numeric_limits<double>::infinity();
   for (size_t index = 0; index < kTiles.size(); ++index) {
     const Tile& tile = kTiles.at(index);
-    if (tile.family != family || (use == FilterUse::kTapGrad && !tile.for_tap_grad)) continue;
-    const double clocks = conv_clocks(gpu, tile, pass, bundles);
-    if (clocks < least) {
-      least = clocks;
-      best = static_cast<int>(index);
+    if (tile.family != family || (for_tap_grad && !tile.for_tap_grad)) continue;
+    for (int splits = 1; splits <= (for_tap_grad ? 1 : kMostSplits); ++splits) {
+      const double clocks = conv_clocks(gpu, tile, splits, pass, bundles);
+      if (std::isinf(clocks)) break;
+      if (clocks < least) {
+        least = clocks;
+        best = {static_cast<int>(index), splits};
+      }
     }
   }
   return best;
@@ -102,24 +119,42 @@ Source strip_source(Family family, DType dtype, const Pixels& pixels, const Swee
           pixels};
 }
 
-ConvParams plan_conv(const Tile& tile, DType dtype, const Sweep& sweep, const Filter& filter,
-                     const Pixels& source) {
+ConvParams plan_conv(const Gpu& gpu, const Tiling& tiling, DType dtype, const Sweep& sweep,
+                     const Filter& filter, const Pixels& source, const Target& target) {
+  const Tile& tile = kTiles.at(tiling.tile);
   const int pixels = tile_pixels(tile.slabs);
   ConvParams p{};
   p.sweep = sweep;
   p.strip = longest_strip(sweep, pixels);
   p.filter = filter;
   p.source = strip_source(tile.family, dtype, source, sweep, p.strip);
-  p.tiles = ceil_div(sweep.pixels(), pixels) * sweep.phase_count() * filter.column_tiles();
+  p.tiles = ceil_div(sweep.pixels(), pixels) * sweep.phase_count() * filter.column_tiles() *
+            tiling.splits;
+  p.by_splits = Divider(tiling.splits);
   p.by_column_tiles = Divider(filter.column_tiles());
   p.by_phases = Divider(sweep.phase_count());
+
+  p.target = target;
+  const int bytes = element_bytes(dtype);
+  // A box is written whole, so it must not reach into the next bundle.
+  const bool whole_boxes = filter.bundles.count == 1 || filter.bundles.targets % tile.columns == 0;
+  const bool has_next_tile = p.tiles > gpu.multiprocessors;
+  if (has_next_tile && target.in_order && target.stores == Stores::kChannelVectors && whole_boxes) {
+    p.staging_bytes =
+        kTileWarps * kBoxBytes * staging_boxes(tile.family, tile.slabs, tile.columns, bytes);
+  }
+  if (p.staging_bytes > 0) {
+    const Pixels result{static_cast<const char*>(target.view.data), filter.target_channels * bytes,
+                        filter.target_channels};
+    p.target_map = map_pixels(result, dtype, sweep.pixels(), kSlabPixels);
+  }
 
   // Both rings should reach about equally far ahead.
   const int strip_bytes = p.strip_stage_bytes =
       round_up(p.strip.walk.rows * row_bytes(tile.family) + p.strip.taps * pixels * kWordBytes,
                kTileAlignment);
   const int filter_bytes = tile.columns * row_bytes(tile.family);
-  const int room = shared_budget(tile.family) - kBarrierRoom;
+  const int room = shared_budget(tile.family) - kBarrierRoom - p.staging_bytes;
   p.strip_stages = std::clamp(room / (strip_bytes + p.strip.taps * filter_bytes), 2, kMostStages);
   p.filter_stages = std::min((room - p.strip_stages * strip_bytes) / filter_bytes, kMostStages);
   return p;
@@ -129,7 +164,7 @@ Grid conv_grid(const Gpu& gpu, const Tile& tile, const ConvParams& params) {
   const int shared_bytes = params.filter_stages * tile.columns * row_bytes(tile.family) +
                            params.strip_stages * params.strip_stage_bytes;
   return {std::min(params.tiles, gpu.multiprocessors), dim3(3 * kWarpgroup),
-          shared_bytes + kBarrierRoom};
+          params.staging_bytes + shared_bytes + kBarrierRoom};
 }
 
 WeightGradParams plan_weight_grad(const Gpu& gpu, Family family, const ConvShape& shape) {
@@ -145,11 +180,11 @@ WeightGradParams plan_weight_grad(const Gpu& gpu, Family family, const ConvShape
 
   // The longest steps that leave enough stages. Separate strips come last: they always fit.
   const int unit = kUnitBytes / bytes;
-  for (const int units : {2, 1, 0}) {
+  for (int units = kMostUnits; units >= 0; --units) {
     p.step_pixels = std::max(units, 1) * unit;
     p.strip =
         strip_of(p.sweep, units > 0 && g.x.kernel >= kStripTaps ? kStripTaps : 1, p.step_pixels);
-    const int table_bytes = (kStripTaps + 1) * p.step_pixels * kWordBytes;
+    const int table_bytes = (kStripTaps * bytes + 1) * p.step_pixels;
     p.stage_bytes = round_up(p.step_pixels * p.columns * bytes +
                                  p.strips() * p.strip.walk.rows * kGradInputs * bytes + table_bytes,
                              kTileAlignment);
@@ -159,13 +194,15 @@ WeightGradParams plan_weight_grad(const Gpu& gpu, Family family, const ConvShape
 
   const int sets = p.strip.taps > 1 ? p.chunks * g.y.kernel * p.row_sets
                                     : ceil_div(p.chunks * g.taps(), kStripTaps);
+  p.by_area = Divider(g.out_area());
   p.by_sets = Divider(sets);
   p.by_bundle_tiles = Divider(ceil_div(p.bundles.targets, p.columns));
   p.by_column_tiles = Divider(p.bundles.count * p.by_bundle_tiles.divisor());
   p.steps = ceil_div(g.out_pixels(), p.step_pixels);
   const int rows = kStripTaps * kGradInputs;
-  const double step = std::max(product_clocks(family, rows, p.columns + 32, p.step_pixels * bytes),
-                               p.stage_bytes / kL2BytesPerClock);
+  const double step = std::max(
+      product_clocks(family, rows, p.columns + fragment_columns(family), p.step_pixels * bytes),
+      p.stage_bytes / kL2BytesPerClock);
   p.splits = choose_splits(gpu, int64_t{sets} * p.by_column_tiles.divisor(), p.steps, step,
                            rows * p.columns * kWordBytes);
   return p;

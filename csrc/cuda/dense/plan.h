@@ -28,16 +28,19 @@ Source strip_source(Family family, DType dtype, const Pixels& pixels, const Swee
                     const Strip& strip);
 
 struct ConvParams {
+  TensorMap target_map;
   Source source;
   Sweep sweep;
   Strip strip;
   Filter filter;
   int tiles, strip_stages, strip_stage_bytes, filter_stages;
-  Divider by_column_tiles, by_phases;
+  Divider by_splits, by_column_tiles, by_phases;
 
   // For the convolution.
   const float* table;
   Target target;
+  float* split_sums;
+  int staging_bytes;     // 0 unless the result leaves through target_map
   bool watch_for_leaks;  // between groups: see repair_leaks
 
   // For the tap gradient, which has a slice for each column tile.
@@ -46,13 +49,18 @@ struct ConvParams {
   int64_t slice_size;
 };
 
-// An index into kTiles.
-int choose_tile(const Gpu& gpu, Family family, const Pass& pass, const Bundles& bundles,
-                FilterUse use);
+struct Tiling {
+  int tile;  // an index into kTiles
+  int splits;
+};
 
-// Fills in all but the fields for one use.
-ConvParams plan_conv(const Tile& tile, DType dtype, const Sweep& sweep, const Filter& filter,
-                     const Pixels& source);
+Tiling choose_tiling(const Gpu& gpu, Family family, const Pass& pass, const Bundles& bundles,
+                     FilterUse use);
+
+// Leaves the pointers and the tap gradient's fields to the caller. The tap gradient has no
+// `target`.
+ConvParams plan_conv(const Gpu& gpu, const Tiling& tiling, DType dtype, const Sweep& sweep,
+                     const Filter& filter, const Pixels& source, const Target& target);
 
 Grid conv_grid(const Gpu& gpu, const Tile& tile, const ConvParams& params);
 
@@ -67,7 +75,7 @@ struct WeightGradParams {
   Bundles bundles;
   int columns, out_channels;
   int chunks, row_sets;  // of one bundle; of one kernel row
-  Divider by_sets, by_column_tiles, by_bundle_tiles;
+  Divider by_area, by_sets, by_column_tiles, by_bundle_tiles;
   int step_pixels, steps, splits;
   int stages, stage_bytes;
   float* weight_slices;  // (split, output, tap, bundle's input)

@@ -9,7 +9,7 @@ struct Repair {
   View source, weight, target;
   const float* table;
   const void* bias;
-  const int* flag;
+  const unsigned* flag;
   int target_channels, group_sources, group_targets;
 };
 
@@ -57,7 +57,7 @@ __global__ __launch_bounds__(kBlock) void repair_kernel(const __grid_constant__ 
 
 }  // namespace
 
-void repair_leaks(const Gpu& gpu, const Pass& pass, const Sweep& sweep, const int* flag) {
+void repair_leaks(const Gpu& gpu, const Pass& pass, const Sweep& sweep, const unsigned* flag) {
   constexpr int kBlocksPerMultiprocessor = 2;
   const Repair params{sweep,
                       pass.source,

@@ -9,7 +9,10 @@ namespace daconv {
 class Ring {
  public:
   DACONV_DEVICE Ring(uint32_t memory, int stage_bytes, int stages, uint32_t barriers)
-      : memory_(memory), barriers_(barriers), stage_bytes_(stage_bytes), stages_(stages) {}
+      : memory_(once(memory)),
+        barriers_(once(barriers)),
+        stage_bytes_(stage_bytes),
+        stages_(stages) {}
 
   // One thread for each stage does the work. A block-wide barrier has to follow.
   DACONV_DEVICE void init(int producer_threads, int consumer_warps) const {
@@ -31,11 +34,20 @@ class Ring {
     parity_ ^= 1;
   }
 
-  // For a whole consumer warp.
-  DACONV_DEVICE void release() {
-    __syncwarp();
-    if (lane_index() == 0) ptx::arrive(empty());
+  // These are for a whole consumer warp. A stage that products are still reading is held instead
+  // of released, until the warp has waited for them.
+  DACONV_DEVICE void hold() {
+    held_ = empty();
     advance();
+  }
+  DACONV_DEVICE void release_held() {
+    __syncwarp();
+    if (lane_index() == 0 && held_ != 0) ptx::arrive(held_);
+    held_ = 0;
+  }
+  DACONV_DEVICE void release() {
+    hold();
+    release_held();
   }
 
  private:
@@ -45,6 +57,7 @@ class Ring {
 
   uint32_t memory_, barriers_;
   int stage_bytes_, stages_;
+  uint32_t held_ = 0;
   int stage_ = 0;
   int parity_ = 0;
 };

@@ -20,6 +20,11 @@ struct Tile {
   bool for_tap_grad;
 };
 
+// Only the small tiles share their channels out among blocks.
+DACONV_HOST_DEVICE constexpr bool can_split(int slabs, int columns) {
+  return slabs == 1 && columns <= 128;
+}
+
 constexpr int kTileWarps = 8;
 
 constexpr std::array<Tile, 10> kTiles = {{
@@ -55,6 +60,16 @@ constexpr int kGradInputs = 64;
 constexpr int kPanelColumns = 64;
 constexpr int kPanelRowBytes = 128;
 constexpr int kUnitBytes = 128;
+constexpr int kMostUnits = 2;  // in one step
+
+// The boxes that each warp has for staging its results (see staged_store.cuh), or 0.
+constexpr int kBoxBytes = kSlabPixels * kPanelRowBytes;
+
+DACONV_HOST_DEVICE constexpr int staging_boxes(Family family, int slabs, int columns, int bytes) {
+  const int all = slabs * (columns * bytes / kPanelRowBytes);
+  const int most = columns > 128 ? 2 : 4;  // wide tiles need the room for filters
+  return family != Family::kSm90 ? 0 : (all < most ? all : most);
+}
 
 // Barriers follow the tiles in shared memory.
 constexpr int kMostStages = 12;

@@ -1,35 +1,47 @@
 // Depthwise layers and pooling are stencils that lean on the L1 cache.
 //
-// A thread takes a run of channels: threadIdx.x picks the run within the block's slab of channels,
-// and threadIdx.y the pixels. In NCHW a slab is one run, so that the lanes lie along pixels.
+// A thread takes a run of channels in a column of kRows pixels, and kTaps taps of one kernel column
+// at a time, so that each source row that it loads serves several of them. Adjacent lanes take the
+// runs of a slab of channels, and then adjacent columns. In NCHW a slab is one run.
 #pragma once
 
-#include "cuda/device.cuh"
+#include "cuda/depthwise/depthwise_filter.h"
 #include "cuda/pixels.h"
-#include "cuda/sweep.h"
+#include "cuda/ptx/global.cuh"
 
 namespace daconv {
 
-// A run is one vector where the layout allows, and otherwise four channels with any stride.
-template <typename Element, bool kIsVector>
+constexpr int kRows = 4;
+constexpr int kStencilThreads = 128;
+constexpr int kShortRun = 4;
+
+// On each multiprocessor. More taps need more registers.
+template <int kTaps>
+constexpr int kStencilBlocks = kTaps < 5 ? 4 : 3;
+
+// Channels that are read with one load or, without kIsVector, one by one at any stride.
+template <typename Element, int kCount, bool kIsVector>
 struct Run {
   using T = Element;
-  static constexpr int kSize = kIsVector ? kPerVector<T> : 4;
-  using Values = Real<T>[kSize];
+  using Number = Real<T>;
+  static constexpr int kSize = kCount;
+  using Values = Number[kSize];
 
-  std::conditional_t<kIsVector, Words, Vector<T, kSize>> raw;
+  std::conditional_t<kIsVector, Vector<uint32_t, kSize * sizeof(T) / 4>, Vector<T, kSize>> raw;
 
-  // `count` is how many channels exist from `from` on.
-  DACONV_DEVICE void load(const T* from, int64_t stride, int count) {
+  // `count` is how many channels there are from `from` on.
+  DACONV_DEVICE void load(bool exists, const T* from, int64_t stride, int count) {
     if constexpr (kIsVector) {
-      raw = load_words(from);
+      raw = ptx::load_if<decltype(raw)>(exists, from);
     } else {
 #pragma unroll
-      for (int i = 0; i < kSize; ++i) raw.at[i] = i == 0 || i < count ? from[i * stride] : T{};
+      for (int i = 0; i < kSize; ++i, from += stride) {
+        raw.at[i] = ptx::load_if<T>(exists && (i == 0 || i < count), from);
+      }
     }
   }
 
-  DACONV_DEVICE Real<T> operator[](int index) const {
+  DACONV_DEVICE Number operator[](int index) const {
     if constexpr (kIsVector) {
       return unpack<T>(raw.at, index);
     } else {
@@ -47,103 +59,121 @@ struct Run {
       }
     }
   }
+
+  static DACONV_DEVICE void load_filter(Values& to, const DepthwiseFilter& filter, int row,
+                                        int channel) {
+    const Number* const from =
+        ptx::advanced(static_cast<const Number*>(filter.rows), row * filter.pitch + channel);
+#pragma unroll
+    for (int first = 0; first < kSize; first += kPerVector<Number>) {
+      const auto part = ptx::load_if<Vector<Number>>(true, from + first);
+#pragma unroll
+      for (int i = 0; i < kPerVector<Number>; ++i) to[first + i] = part.at[i];
+    }
+  }
 };
 
-// Calls `call` with a value of the Run type.
-template <typename Function>
-void with_run(DType dtype, bool vectors, const Function& call) {
-  with_type(dtype, [&](auto type) {
-    if (vectors) return call(Run<decltype(type), true>{});
-    call(Run<decltype(type), false>{});
-  });
-}
+// The columns of pixels, numbered over (sample, band of kRows rows, x).
+struct Stencil {
+  Sweep sweep;
+  View source;
+  const void* table;
+  int channels, columns;
+  int64_t source_step, table_step;  // from one row of a strand to the next
+  Divider by_bands;
 
-inline bool has_vectors(const View& view, const Extent& extent, DType dtype) {
-  return has_runs(view, extent, dtype, vector_size(dtype));
-}
-
-inline bool has_vectors(const ConvGradArgs& args) {
-  return has_vectors(args.input, input_extent(args.shape), args.shape.dtype) &&
-         has_vectors(args.grad_output, output_extent(args.shape), args.shape.dtype);
-}
-
-// For kernels that sum across lanes: the runs of a slab, as a power of two.
-constexpr int kMostSlabRuns = 8;
-
-inline int slab_runs(const View& view, int runs) {
-  int count = 1;
-  while (view.c == 1 && count < kMostSlabRuns && count < runs) count *= 2;
-  return count;
-}
-
-// A slab's weights for some taps, in shared memory, laid out so that lanes read adjacent vectors.
-template <typename R>
-class SharedWeights {
- public:
-  using Number = Real<typename R::T>;
-  static constexpr int kPart = kPerVector<Number>;
-
-  static DACONV_HOST_DEVICE int tap_pitch(int runs) { return runs * R::kSize + kPart; }
-  static int bytes(int runs, int taps) { return tap_pitch(runs) * taps * sizeof(Number); }
-
-  // For the whole block. Without a weight, the filter is all ones.
-  static DACONV_DEVICE void stage(const View& weight, const Divider& by_width, int first_channel,
-                                  int channels, int first_tap, const Divider& by_taps) {
-    const int count = by_taps.divisor() * blockDim.x * R::kSize;
-#pragma unroll 4
-    for (int i = threadIdx.y * blockDim.x + threadIdx.x; i < count; i += blockDim.x * blockDim.y) {
-      int channel = i;
-      const int tap = by_taps.peel(channel);
-      int row = first_tap + tap;
-      const int column = by_width.peel(row);
-      Number value = 1;
-      if (weight.data && first_channel + channel < channels) {
-        value = widen(*weight.at<typename R::T>(first_channel + channel, 0, row, column));
-      }
-      *at(tap, channel / R::kSize, channel % R::kSize) = value;
-    }
-    __syncthreads();
+  Stencil(const Sweep& of, const View& from, const void* taps, int channel_count)
+      : sweep(of), source(from), table(taps), channels(channel_count) {
+    source_step = sweep.y.stride * from.y;
+    table_step = sweep.table_row_step();
+    by_bands = Divider(ceil_div(sweep.y.positions, kRows));
+    columns = sweep.batch * by_bands.divisor() * sweep.x.positions;
   }
 
-  static DACONV_DEVICE void load(typename R::Values& to, int tap) {
-#pragma unroll
-    for (int first = 0; first < R::kSize; first += kPart) {
-      const auto part = bits_as<Vector<Number>>(load_words(at(tap, threadIdx.x, first)));
-#pragma unroll
-      for (int i = 0; i < kPart; ++i) to[first + i] = part.at[i];
+  DACONV_DEVICE Position top(int column) const {
+    const int x = sweep.by_width.peel(column);
+    const int band = by_bands.peel(column);
+    return {column, band * kRows, x};
+  }
+};
+
+// What a column of pixels reads for kTaps taps, from kernel row `row` down. Tap r of pixel i is
+// runs[r + i]. Whatever lies outside the image is zero.
+template <typename R, int kTaps>
+struct Strand {
+  R runs[kRows + kTaps - 1];
+  typename R::Number factors[kTaps][kRows];
+
+  // False, with nothing loaded, where the taps' column is outside the image.
+  template <bool kWeighted = true>
+  DACONV_DEVICE bool load(const Stencil& p, const Phases& phases, const Position& top, int channel,
+                          int row, int column) {
+    const Sweep& sweep = p.sweep;
+    const Site first = sweep.site(phases, top, row, column);
+    if (!sweep.x.inside(first.x)) return false;
+    const auto inside = [&](int j) { return sweep.y.inside(first.y + j * sweep.y.stride); };
+    const auto exists = [&](int i) { return top.y + i < sweep.y.positions; };
+    const auto always = [](int /*row*/) { return true; };
+    // Testing each load would cost as much as the arithmetic.
+    if (kTaps > 1 && inside(0) && inside(kRows + kTaps - 2) && exists(kRows - 1)) {
+      load_rows<kWeighted>(p, top, first, channel, always, always);
+    } else {
+      load_rows<kWeighted>(p, top, first, channel, inside, exists);
     }
+    return true;
   }
 
  private:
-  static DACONV_DEVICE Number* at(int tap, int run, int index) {
-    extern __shared__ __align__(kVectorBytes) char weight_bytes[];
-    return reinterpret_cast<Number*>(weight_bytes) + tap * tap_pitch(blockDim.x) +
-           (index / kPart * blockDim.x + run) * kPart + index % kPart;
-  }
-};
-
-// The gradient kernels take this many taps at a time.
-constexpr int kTapBatch = 9;
-
-// Where those taps lie, from a window's first.
-struct TapOffsets {
-  int y[kTapBatch], x[kTapBatch];
-
-  DACONV_DEVICE TapOffsets(const Sweep& sweep, const Divider& by_width, int first_tap) {
+  template <bool kWeighted, typename Inside, typename Exists>
+  DACONV_DEVICE void load_rows(const Stencil& p, const Position& top, const Site& first,
+                               int channel, const Inside& inside, const Exists& exists) {
+    using Number = typename R::Number;
+    const auto* source = p.source.at<typename R::T>(top.sample, channel, first.y, first.x);
 #pragma unroll
-    for (int i = 0; i < kTapBatch; ++i) {
-      int row = first_tap + i;
-      x[i] = by_width.peel(row) * sweep.x.step;
-      y[i] = first_tap + i < sweep.taps ? row * sweep.y.step : -static_cast<int>(kMaxCount);
+    for (int j = 0; j < kRows + kTaps - 1; ++j, source += p.source_step) {
+      runs[j].load(inside(j), source, p.source.c, p.channels - channel);
+    }
+    if constexpr (kWeighted) {
+      const Number* table = static_cast<const Number*>(p.table) + first.table;
+#pragma unroll
+      for (int r = 0; r < kTaps; ++r, table += p.table_step) {
+#pragma unroll
+        for (int i = 0; i < kRows; ++i) {
+          const Number* const from =
+              i == 0 ? table : ptx::advanced(table, p.sweep.x.table_size, i * sizeof(Number));
+          factors[r][i] = ptx::load_if<Number>(inside(r + i) && exists(i), from);
+        }
+      }
     }
   }
-
-  DACONV_DEVICE bool inside(const Sweep& sweep, const Site& first, int i) const {
-    return sweep.y.inside(first.y + y[i]) && sweep.x.inside(first.x + x[i]);
-  }
-  DACONV_DEVICE int64_t offset(const View& input, int i) const {
-    return y[i] * input.y + x[i] * input.x;
-  }
 };
+
+// Calls call(a Run, std::integral_constant<int, kTaps>). Runs are kLongest channels at most.
+template <int kLongest, typename Function>
+void with_stencil(const ConvShape& shape, const Sweep& sweep, const View& source,
+                  const View& target, const Function& call) {
+  const bool slides = sweep.y.stride == 1 && sweep.y.step == 1 && sweep.y.phases == 1;
+  const auto with_taps = [&](auto run) {
+    const int taps = slides ? sweep.y.phase[0].taps : 1;
+    if (taps % 7 == 0) return call(run, std::integral_constant<int, 7>{});
+    if (taps % 5 == 0) return call(run, std::integral_constant<int, 5>{});
+    if (taps % 3 == 0) return call(run, std::integral_constant<int, 3>{});
+    call(run, std::integral_constant<int, 1>{});
+  };
+  if (shape.dtype == DType::kFloat64) {
+    return call(Run<double, kShortRun, false>{}, std::integral_constant<int, 1>{});
+  }
+  with_tensor_core_type(shape.dtype, [&](auto type) {
+    using T = decltype(type);
+    static constexpr int kSize = kLongest < kPerVector<T> ? kLongest : kPerVector<T>;
+    const View& input = sweep.backward ? target : source;
+    const View& output = sweep.backward ? source : target;
+    if (has_runs(input, input_extent(shape), shape.dtype, kSize) &&
+        has_runs(output, output_extent(shape), shape.dtype, kSize)) {
+      return with_taps(Run<T, kSize, true>{});
+    }
+    with_taps(Run<T, kShortRun, false>{});
+  });
+}
 
 }  // namespace daconv

@@ -1,150 +1,115 @@
-// Forward pass and input gradient. A thread takes one run of channels in a column of kRows pixels.
-#include <algorithm>
-
-#include "cuda/depthwise/depthwise.cuh"
+// Forward pass and input gradient.
+#include "cuda/depthwise/diagonal.cuh"
 #include "cuda/kernels.h"
 
 namespace daconv {
 namespace {
 
-constexpr int kRows = 4;
-
-struct Stencil {
-  Sweep sweep;
-  View source, weight, target;
-  const void* table;
-  const void* bias;
-  int channels;
-  Divider by_slabs, by_phases, by_bands, by_kernel_width, by_taps;
+struct Convolve {
+  Stencil stencil;
+  DepthwiseFilter filter;
+  View target;
+  Divider by_slabs, by_phases, by_slab_runs;
+  int block_columns;
 };
 
-template <typename R, bool kFiltered>
-DACONV_DEVICE void add_kernel_row(typename R::Values (&sums)[kRows], const Stencil& p,
-                                  const Phases& phases, const Position& top, int channel, int row) {
-  using T = typename R::T;
-  const Sweep& sweep = p.sweep;
-  const Site first = sweep.site(phases, top, row, 0);
-  const T* sources[kRows];
-  const Real<T>* tables[kRows];
-  bool rows_inside[kRows];
+template <typename R, int kTaps>
+DACONV_DEVICE void add_taps(typename R::Values (&sums)[kRows], const Convolve& p,
+                            const Phases& phases, const Position& top, int channel) {
 #pragma unroll
-  for (int i = 0; i < kRows; ++i) {
-    const int y = first.y + i * sweep.y.stride;
-    rows_inside[i] = top.y + i < sweep.y.positions && sweep.y.inside(y);
-    sources[i] = p.source.at<T>(top.sample, channel, y, first.x);
-    tables[i] = static_cast<const Real<T>*>(p.table) + first.table + i * sweep.x.table_size;
-  }
-
-  int tap = sweep.filter_tap(phases, row, 0);
-  int x = first.x;
+  for (int i = 0; i < kRows * R::kSize; ++i) sums[i / R::kSize][i % R::kSize] = 0;
 #pragma unroll 1
-  for (int column = 0; column < phases.x.taps; ++column) {
-    R runs[kRows];
-    Real<T> factors[kRows];
-    bool inside[kRows];
+  for (int row = 0; row < phases.y.taps; row += kTaps) {
+#pragma unroll 1
+    for (int column = 0; column < phases.x.taps; ++column) {
+      Strand<R, kTaps> strand;
+      if (!strand.load(p.stencil, phases, top, channel, row, column)) continue;
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) {
-      inside[i] = rows_inside[i] && sweep.x.inside(x);
-      if (inside[i]) {
-        runs[i].load(sources[i], p.source.c, p.channels - channel);
-        factors[i] = *tables[i];
-      }
-      sources[i] += sweep.x.step * p.source.x;
-      tables[i] += sweep.table_step();
-    }
-    typename R::Values weights;
-    if constexpr (kFiltered) SharedWeights<R>::load(weights, tap);
+      for (int r = 0; r < kTaps; ++r) {
+        typename R::Values weights;
+        R::load_filter(weights, p.filter, p.stencil.sweep.filter_tap(phases, row + r, column),
+                       channel);
 #pragma unroll
-    for (int i = 0; i < kRows; ++i) {
-      if (!inside[i]) continue;
-#pragma unroll
-      for (int c = 0; c < R::kSize; ++c) {
-        sums[i][c] += (kFiltered ? weights[c] * factors[i] : factors[i]) * runs[i][c];
+        for (int i = 0; i < kRows * R::kSize; ++i) {
+          const int pixel = i / R::kSize;
+          const int c = i % R::kSize;
+          sums[pixel][c] += weights[c] * strand.factors[r][pixel] * strand.runs[r + pixel][c];
+        }
       }
     }
-    tap += sweep.x.tap_step;
-    x += sweep.x.step;
   }
 }
 
-template <typename R, bool kFiltered>
-__global__ __launch_bounds__(kBlock) void depthwise_convolve_kernel(
-    const __grid_constant__ Stencil p) {
+template <typename R, int kTaps, bool kDiagonals>
+__global__ __launch_bounds__(
+    kStencilThreads,
+    kStencilBlocks<kDiagonals ? 1 : kTaps>) void depthwise_convolve_kernel(const __grid_constant__
+                                                                               Convolve p) {
   using T = typename R::T;
-  await_earlier_kernels();
-  const Sweep& sweep = p.sweep;
+  const Sweep& sweep = p.stencil.sweep;
   int block = blockIdx.x;
-  const int first_channel = p.by_slabs.peel(block) * blockDim.x * R::kSize;
+  int own_column = threadIdx.x;
+  const int run =
+      p.by_slabs.peel(block) * p.by_slab_runs.divisor() + p.by_slab_runs.peel(own_column);
+  const int channel = run * R::kSize;
   const Phases phases = sweep.phases(p.by_phases.peel(block));
-  if constexpr (kFiltered) {
-    SharedWeights<R>::stage(p.weight, p.by_kernel_width, first_channel, p.channels, 0, p.by_taps);
-  }
-  const int channel = first_channel + threadIdx.x * R::kSize;
-  Position top{static_cast<int>(block * blockDim.y + threadIdx.y), 0, 0};
-  top.x = sweep.by_width.peel(top.sample);
-  top.y = p.by_bands.peel(top.sample) * kRows;
-  if (top.sample >= sweep.batch || channel >= p.channels) return;
+  const Position top = p.stencil.top(block * p.block_columns + own_column);
+  const bool exists = top.sample < sweep.batch && channel < p.stencil.channels;
+  await_earlier_kernels();
 
   typename R::Values sums[kRows];
-#pragma unroll
-  for (int c = 0; c < R::kSize; ++c) {
-    const bool biased = p.bias && channel + c < p.channels;
-    const Real<T> bias = biased ? widen(static_cast<const T*>(p.bias)[channel + c]) : 0;
-#pragma unroll
-    for (int i = 0; i < kRows; ++i) sums[i][c] = bias;
+  if constexpr (kDiagonals && kCompilingSm80) {
+    const int own = channel < p.stencil.channels ? channel : 0;
+    add_by_diagonals<R, kTaps>(sums, p.stencil, p.filter, phases, top, own, exists);
+    if (exists && !all_finite(sums)) add_taps<R, 1>(sums, p, phases, top, channel);
+  } else if constexpr (!kDiagonals) {
+    if (exists) add_taps<R, kTaps>(sums, p, phases, top, channel);
   }
-#pragma unroll 1
-  for (int row = 0; row < phases.y.taps; ++row) {
-    add_kernel_row<R, kFiltered>(sums, p, phases, top, channel, row);
-  }
+  if (!exists) return;
+
+  typename R::Values bias;
+  R::load_filter(bias, p.filter, sweep.taps, channel);
 #pragma unroll
   for (int i = 0; i < kRows; ++i) {
+#pragma unroll
+    for (int c = 0; c < R::kSize; ++c) sums[i][c] += bias[c];
     T* const to = sweep.target<T>(p.target, phases, {top.sample, top.y + i, top.x});
-    if (to) R::store(to + channel * p.target.c, p.target.c, p.channels - channel, sums[i]);
+    if (to) R::store(to + channel * p.target.c, p.target.c, p.stencil.channels - channel, sums[i]);
   }
 }
 
-template <typename R>
-void launch_as(const Gpu& gpu, const Pass& pass, const Sweep& sweep) {
+template <typename R, int kTaps, bool kDiagonals>
+void launch_as(const Gpu& gpu, const Pass& pass, const Sweep& sweep,
+               const DepthwiseFilter& filter) {
   constexpr int kWidestSlab = 16;
-  constexpr int kMostSharedBytes = 48 * 1024;
-  const int taps = pass.weight.data ? sweep.taps : 0;
-  const int runs = ceil_div(pass.source_channels, R::kSize);
-  int widest = pass.source.c == 1 ? kWidestSlab : 1;
-  while (widest > 1 && SharedWeights<R>::bytes(widest, taps) > kMostSharedBytes) widest /= 2;
-  const int slabs = ceil_div(runs, widest);
-  const int width = ceil_div(runs, slabs);
-  const int height = kBlock / width;
-  const int bands = ceil_div(sweep.y.positions, kRows);
-  const int pixel_blocks = ceil_div(sweep.batch * bands * sweep.x.positions, height);
-  const Stencil params{sweep,
-                       pass.source,
-                       pass.weight,
-                       pass.target,
-                       pass.table,
-                       pass.bias,
-                       pass.source_channels,
-                       Divider(slabs),
-                       Divider(sweep.phase_count()),
-                       Divider(bands),
-                       Divider(sweep.kernel_width),
-                       Divider(sweep.taps)};
-  launch(gpu, taps > 0 ? depthwise_convolve_kernel<R, true> : depthwise_convolve_kernel<R, false>,
-         {int64_t{pixel_blocks} * slabs * sweep.phase_count(), dim3(width, height),
-          SharedWeights<R>::bytes(width, taps)},
-         params);
+  const Stencil stencil(sweep, pass.source, pass.table, pass.source_channels);
+  const int runs = ceil_div(stencil.channels, R::kSize);
+  const int slabs = ceil_div(runs, kDiagonals ? kQuad : (pass.source.c == 1 ? kWidestSlab : 1));
+  const int slab_runs = kDiagonals ? kQuad : ceil_div(runs, slabs);
+  const int columns = kStencilThreads / slab_runs;
+  const Grid grid{int64_t{ceil_div(stencil.columns, columns)} * slabs * sweep.phase_count(),
+                  dim3(slab_runs * columns)};
+  launch(gpu, depthwise_convolve_kernel<R, kTaps, kDiagonals>, grid,
+         Convolve{stencil, filter, pass.target, Divider(slabs), Divider(sweep.phase_count()),
+                  Divider(slab_runs), columns});
 }
 
 }  // namespace
 
 void depthwise_convolve(const Gpu& gpu, const Pass& pass) {
-  const ConvShape& shape = pass.shape;
+  const PackedDepthwiseFilter packed(gpu, pass);
   for (const Sweep& sweep : pass.sweeps) {
-    const Extent from = sweep.backward ? output_extent(shape) : input_extent(shape);
-    const Extent to = sweep.backward ? input_extent(shape) : output_extent(shape);
-    const bool vectors =
-        has_vectors(pass.source, from, shape.dtype) && has_vectors(pass.target, to, shape.dtype);
-    with_run(shape.dtype, vectors, [&](auto run) { launch_as<decltype(run)>(gpu, pass, sweep); });
+    with_stencil<2 * kShortRun>(
+        pass.shape, sweep, pass.source, pass.target, [&](auto run, auto taps) {
+          using R = decltype(run);
+          static constexpr int kTaps = decltype(taps)::value;
+          if constexpr (R::kSize > kShortRun && kTaps >= 5) {
+            (gpu.runs.sm80 ? launch_as<R, kTaps, true> : launch_as<R, 1, false>)(gpu, pass, sweep,
+                                                                                 packed.filter());
+          } else {
+            launch_as<R, kTaps, false>(gpu, pass, sweep, packed.filter());
+          }
+        });
   }
 }
 

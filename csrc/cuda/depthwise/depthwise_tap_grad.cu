@@ -1,109 +1,78 @@
-// A block takes a batch of taps and some pixels, and walks through the channels slab by slab.
-#include "cuda/depthwise/depthwise.cuh"
+// A warp takes a set of taps and a few columns, and walks through the channels slab by slab.
+#include "cuda/depthwise/gradient.cuh"
 #include "cuda/kernels.h"
 
 namespace daconv {
 namespace {
 
-constexpr int kPixels = 4;  // for each thread
-
 struct TapGrad {
-  Sweep sweep;
-  View input, weight, grad_output;
+  StencilGrad grad;
+  DepthwiseFilter filter;
   void* grad_taps;
-  int channels;
-  Divider by_batches, by_kernel_width, by_batch_taps, by_last_taps;
 };
 
-template <typename R>
-DACONV_DEVICE void add_run(Real<typename R::T> (&dots)[kTapBatch], const TapGrad& p,
-                           const TapOffsets& taps, const Position& at, int channel) {
-  using T = typename R::T;
-  const Site first = p.sweep.site(p.sweep.only_phases(), at, 0, 0);
-  const T* const window = p.input.at<T>(at.sample, channel, first.y, first.x);
-  R grad;
-  grad.load(p.grad_output.at<T>(at.sample, channel, at.y, at.x), p.grad_output.c,
-            p.channels - channel);
-  R inputs[kTapBatch];
-#pragma unroll
-  for (int i = 0; i < kTapBatch; ++i) {
-    if (!taps.inside(p.sweep, first, i)) continue;
-    inputs[i].load(window + taps.offset(p.input, i), p.input.c, p.channels - channel);
-  }
-#pragma unroll
-  for (int i = 0; i < kTapBatch; ++i) {
-    if (!taps.inside(p.sweep, first, i)) continue;
-    typename R::Values weights;
-    SharedWeights<R>::load(weights, i);
-#pragma unroll
-    for (int c = 0; c < R::kSize; ++c) dots[i] += grad[c] * weights[c] * inputs[i][c];
-  }
-}
-
-template <typename R>
-__global__ __launch_bounds__(kBlock,
-                             2) void depthwise_tap_grad_kernel(const __grid_constant__ TapGrad p) {
-  using Number = Real<typename R::T>;
-  await_earlier_kernels();
+template <typename R, int kTaps>
+__global__ __launch_bounds__(kStencilThreads, kStencilBlocks<kTaps>) void depthwise_tap_grad_kernel(
+    const __grid_constant__ TapGrad p) {
+  using Number = typename R::Number;
+  const Stencil& stencil = p.grad.stencil;
+  const Sweep& sweep = stencil.sweep;
   int block = blockIdx.x;
-  const int first_tap = p.by_batches.peel(block) * kTapBatch;
-  const Divider& by_taps = first_tap + kTapBatch <= p.sweep.taps ? p.by_batch_taps : p.by_last_taps;
-  const TapOffsets taps(p.sweep, p.by_kernel_width, first_tap);
-  const int first_pixel = block * kPixels * blockDim.y + threadIdx.y;
+  int row = p.grad.by_sets.peel(block);
+  const int column = p.grad.by_kernel_width.peel(row);
+  row *= kTaps;
+  const int warp = block * kStencilWarps + warp_index();
+  const Position top = stencil.top(warp * p.grad.warp_columns() + p.grad.own_column());
+  await_earlier_kernels();
 
-  Number dots[kPixels][kTapBatch] = {};
-  for (int first = 0; first < p.channels; first += blockDim.x * R::kSize) {
-    SharedWeights<R>::stage(p.weight, p.by_kernel_width, first, p.channels, first_tap, by_taps);
-    const int channel = first + threadIdx.x * R::kSize;
+  Number dots[kTaps][kRows] = {};
+  const int end = top.sample < sweep.batch ? stencil.channels : 0;
+#pragma unroll 1
+  for (int channel = p.grad.own_channel(); channel < end; channel += p.grad.slab_channels()) {
+    R grads[kRows];
+    Strand<R, kTaps> strand;
+    p.grad.load_grads(grads, top, channel);
+    if (!strand.template load<false>(stencil, sweep.only_phases(), top, channel, row, column))
+      break;
 #pragma unroll
-    for (int i = 0; i < kPixels; ++i) {
-      const Position at = p.sweep.locate(first_pixel + i * blockDim.y);
-      if (at.sample < p.sweep.batch && channel < p.channels)
-        add_run<R>(dots[i], p, taps, at, channel);
-    }
-    __syncthreads();
-  }
-
-  for (int bit = 1; bit < blockDim.x; bit *= 2) {
+    for (int r = 0; r < kTaps; ++r) {
+      typename R::Values weights;
+      R::load_filter(weights, p.filter, (row + r) * sweep.kernel_width + column, channel);
 #pragma unroll
-    for (int i = 0; i < kPixels * kTapBatch; ++i) {
-      Number& dot = dots[i / kTapBatch][i % kTapBatch];
-      dot += __shfl_xor_sync(kAllLanes, dot, bit);
-    }
-  }
-#pragma unroll
-  for (int i = 0; i < kPixels; ++i) {
-    const Position at = p.sweep.locate(first_pixel + i * blockDim.y);
-    if (threadIdx.x > 0 || at.sample >= p.sweep.batch) break;
-#pragma unroll
-    for (int tap = 0; tap < kTapBatch; ++tap) {
-      if (tap >= by_taps.divisor()) break;
-      const int64_t place = p.sweep.table_offset(at.sample, first_tap + tap, at.y, at.x);
-      static_cast<Number*>(p.grad_taps)[place] = dots[i][tap];
+      for (int i = 0; i < kRows * R::kSize; ++i) {
+        const int pixel = i % kRows;
+        const int c = i / kRows;
+        dots[r][pixel] += weights[c] * grads[pixel][c] * strand.runs[r + pixel][c];
+      }
     }
   }
-}
 
-template <typename R>
-void launch_as(const Gpu& gpu, const ConvGradArgs& args) {
-  const Geometry& g = args.shape.geometry;
-  const int channels = args.shape.in_channels;
-  const int width = slab_runs(args.input, ceil_div(channels, R::kSize));
-  const int height = kBlock / width;
-  const int batches = ceil_div(g.taps(), kTapBatch);
-  const Grid grid{int64_t{ceil_div(g.out_pixels(), kPixels * height)} * batches,
-                  dim3(width, height), SharedWeights<R>::bytes(width, kTapBatch)};
-  launch(gpu, depthwise_tap_grad_kernel<R>, grid,
-         TapGrad{forward_sweep(g), args.input, args.weight, args.grad_output, args.grad_taps,
-                 channels, Divider(batches), Divider(g.x.kernel), Divider(kTapBatch),
-                 Divider(g.taps() - (batches - 1) * kTapBatch)});
+  sum_over_lanes(dots, 1, p.grad.slab_runs);
+  if (p.grad.own_channel() > 0 || top.sample >= sweep.batch) return;
+  Number* to = static_cast<Number*>(p.grad_taps) +
+               sweep.table_offset(top.sample, row * sweep.kernel_width + column, top.y, top.x);
+#pragma unroll
+  for (int r = 0; r < kTaps; ++r, to += stencil.table_step) {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) {
+      if (top.y + i < sweep.y.positions) to[i * sweep.x.table_size] = dots[r][i];
+    }
+  }
 }
 
 }  // namespace
 
 void depthwise_tap_grad(const Gpu& gpu, const ConvGradArgs& args) {
-  with_run(args.shape.dtype, has_vectors(args),
-           [&](auto run) { launch_as<decltype(run)>(gpu, args); });
+  const Pass pass = forward_pass_of(args);
+  const PackedDepthwiseFilter packed(gpu, pass);
+  with_stencil<kShortRun>(
+      args.shape, pass.sweeps.front(), pass.source, pass.target, [&](auto run, auto taps) {
+        const StencilGrad grad(args, decltype(taps)::value);
+        const int64_t blocks = ceil_div(grad.stencil.columns, kStencilWarps * grad.warp_columns());
+        launch(gpu, depthwise_tap_grad_kernel<decltype(run), decltype(taps)::value>,
+               {blocks * grad.by_sets.divisor(), kStencilThreads},
+               TapGrad{grad, packed.filter(), args.grad_taps});
+      });
 }
 
 }  // namespace daconv

@@ -54,12 +54,42 @@ DACONV_DEVICE void copy_walk(uint32_t to, const void* map, int channel, int x, i
       : "memory");
 }
 
+DACONV_DEVICE void store_box(const void* map, int channel, int pixel, uint32_t from) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];\n"
+      "cp.async.bulk.commit_group;" ::"l"(map),
+      "r"(channel), "r"(pixel), "r"(from)
+      : "memory");
+}
+
+// Until all but the last kPending of this thread's boxes have left shared memory.
+template <int kPending>
+DACONV_DEVICE void wait_for_box_reads() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
+}
+
+DACONV_DEVICE void wait_for_boxes() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
 DACONV_DEVICE void prefetch_map(const void* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map));
 }
 
-DACONV_DEVICE void store_word(uint32_t to, uint32_t word) {
-  asm volatile("st.shared.b32 [%0], %1;" ::"r"(to), "r"(word) : "memory");
+// The low bytes of `word`.
+template <int kBytes>
+DACONV_DEVICE void store(uint32_t to, uint32_t word) {
+  asm volatile("st.shared.b%2 [%0], %1;" ::"r"(to), "r"(word), "n"(8 * kBytes) : "memory");
+}
+
+DACONV_DEVICE void store_vector(uint32_t to, const uint32_t* words) {
+  asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(words[0]), "r"(words[1]),
+               "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
+DACONV_DEVICE uint32_t load_word(uint32_t from) {
+  uint32_t word;
+  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(from));
+  return word;
 }
 
 DACONV_DEVICE void load_pair(uint32_t* to, uint32_t from) {

@@ -17,26 +17,25 @@ DACONV_DEVICE const T* advanced(const T* base, int index, int bytes = sizeof(T))
   "{ .reg .pred yes; setp.ne.u32 yes, " condition ", 0;\n@yes ld.global." type " " results \
   ", [" address "]; }"
 
-// Zero where `exists` is false.
 template <typename T>
-DACONV_DEVICE T load_if(bool exists, const void* from) {
+DACONV_DEVICE T load_if(bool exists, const void* from, const T& otherwise = {}) {
   const auto flag = static_cast<uint32_t>(exists);
   if constexpr (sizeof(T) == 2) {
-    uint16_t bits = 0;
+    auto bits = bits_as<uint16_t>(otherwise);
     asm volatile(DACONV_LOAD_IF("b16", "%0", "%1", "%2") : "+h"(bits) : "l"(from), "r"(flag));
     return bits_as<T>(bits);
   } else if constexpr (sizeof(T) == 4) {
-    uint32_t bits = 0;
+    auto bits = bits_as<uint32_t>(otherwise);
     asm volatile(DACONV_LOAD_IF("b32", "%0", "%1", "%2") : "+r"(bits) : "l"(from), "r"(flag));
     return bits_as<T>(bits);
   } else if constexpr (sizeof(T) == 8) {
-    uint2 bits{};
+    auto bits = bits_as<uint2>(otherwise);
     asm volatile(DACONV_LOAD_IF("v2.b32", "{%0, %1}", "%2", "%3")
                  : "+r"(bits.x), "+r"(bits.y)
                  : "l"(from), "r"(flag));
     return bits_as<T>(bits);
   } else {
-    uint4 bits{};
+    auto bits = bits_as<uint4>(otherwise);
     asm volatile(DACONV_LOAD_IF("v4.b32", "{%0, %1, %2, %3}", "%4", "%5")
                  : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w)
                  : "l"(from), "r"(flag));
@@ -45,5 +44,9 @@ DACONV_DEVICE T load_if(bool exists, const void* from) {
 }
 
 #undef DACONV_LOAD_IF
+
+DACONV_DEVICE void prefetch(const void* from) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
+}
 
 }  // namespace daconv::ptx

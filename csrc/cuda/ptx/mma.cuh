@@ -24,6 +24,14 @@ DACONV_DEVICE void mma(float* sums, const uint32_t (&a)[4], uint32_t b_low, uint
 
 #undef DACONV_MMA
 
+// Good to a few units in the last place of float32, which is plenty for a tensor core's operand.
+DACONV_DEVICE float quick_exp(float value) {
+  constexpr float kLog2E = 1.44269504F;
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value * kLog2E));
+  return result;
+}
+
 // The tensor cores would cut the low bits off, which biases every sum towards zero.
 DACONV_DEVICE uint32_t round_to_tf32(float value) {
   uint32_t bits = 0;

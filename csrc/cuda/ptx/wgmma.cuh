@@ -72,8 +72,11 @@ DACONV_DEVICE void pin(uint32_t (&fragment)[4]) {
 
 DACONV_DEVICE void begin_wgmma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 
-DACONV_DEVICE void finish_wgmma() {
-  asm volatile("wgmma.commit_group.sync.aligned;\n wgmma.wait_group.sync.aligned 0;" ::: "memory");
+DACONV_DEVICE void commit_wgmma() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int kPending>
+DACONV_DEVICE void wait_for_wgmma() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
 template <int kRegisters>

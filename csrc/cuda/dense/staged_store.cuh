@@ -1,0 +1,46 @@
+// On sm90 a channels-last result leaves through shared memory and the copy engine, so that the warp
+// can start its next tile at once. A box is one slab of pixels by 128 bytes of channels.
+#pragma once
+
+#include "cuda/dense/plan.h"
+#include "cuda/engines.cuh"
+
+namespace daconv {
+
+// `boxes` is the warp's own memory.
+template <typename T, int kBoxes, int kSlabs, int kCount>
+DACONV_DEVICE void store_staged(const float (&sums)[kSlabs][kCount], const TensorMap& target,
+                                uint32_t boxes, int first_pixel, int first_channel) {
+  constexpr int kSize = kPerVector<T>;
+  constexpr int kBoxChannels = kPanelRowBytes / sizeof(T);
+  constexpr int kSlabBoxes = 2 * kCount / kBoxChannels;
+  static_assert(kSlabs * kSlabBoxes % kBoxes == 0, "each tile has to start at the first box");
+#pragma unroll
+  for (int index = 0; index < kSlabs * kSlabBoxes; ++index) {
+    const int slab = index / kSlabBoxes;
+    const uint32_t box = boxes + index % kBoxes * kBoxBytes;
+    ptx::wait_for_box_reads<kBoxes - 1>();
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int row = i % 2;
+      const int half = i / 2;
+      float values[kSize];
+#pragma unroll
+      for (int j = 0; j < kSize; ++j) {
+        values[j] = sums[slab][sum_index<T>(index % kSlabBoxes * 2 + half, j, row)];
+      }
+      const int offset =
+          own_pixel(row) * kPanelRowBytes + (half * kQuad + quad_lane()) * kVectorBytes;
+      ptx::store_vector(box + swizzle<kPanelRowBytes>(offset), narrow_vector<T>(values).at);
+    }
+    ptx::fence_async_proxy();
+    __syncwarp();
+    if (lane_index() == 0) {
+      ptx::store_box(&target, first_channel + index % kSlabBoxes * kBoxChannels,
+                     first_pixel + slab * kSlabPixels, box);
+    }
+  }
+}
+
+}  // namespace daconv

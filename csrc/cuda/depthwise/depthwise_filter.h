@@ -1,0 +1,26 @@
+// A depthwise filter with its channels adjacent, in the type of the sums.
+#pragma once
+
+#include "cuda/context.h"
+#include "cuda/sweep.h"
+
+namespace daconv {
+
+struct DepthwiseFilter {
+  const void* rows;         // one for each tap, then the bias; ones for pooling
+  const void* narrow_rows;  // the same in the input's type
+  int pitch;
+};
+
+class PackedDepthwiseFilter {
+ public:
+  PackedDepthwiseFilter(const Gpu& gpu, const Pass& pass);
+
+  [[nodiscard]] const DepthwiseFilter& filter() const { return filter_; }
+
+ private:
+  Scratch memory_;
+  DepthwiseFilter filter_{};
+};
+
+}  // namespace daconv
