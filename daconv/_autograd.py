@@ -15,7 +15,7 @@ from daconv import _plain
 from daconv._ops import library
 from daconv._precision import tf32_allowed
 from daconv._route import needs_plain_form
-from daconv._window import NO_DIVISOR, Window
+from daconv._window import NO_DIVISOR
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -24,12 +24,8 @@ _SIMILARITY_BACKWARD = torch.ops.daconv.similarity_backward.default
 _CONV_FORWARD = torch.ops.daconv.conv_forward.default
 _CONV_BACKWARD = torch.ops.daconv.conv_backward.default
 
-# A table is saved for the backward pass if the input is this many times as large. Otherwise
-# (stems, large kernels) it is computed again.
-_INPUT_TO_SAVED_TABLE = 3
 
-
-def _run_kernel(op: Callable[..., Any], *args: Any) -> Any:
+def run_kernel(op: Callable[..., Any], *args: Any) -> Any:
     try:
         with torch._C._AutoDispatchBelowAutograd():
             return op(*args)
@@ -53,7 +49,7 @@ def _with_gradients(op: Any, differentiable: Callable[..., Any]) -> Callable[...
             return plain(*args)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
             return differentiable(*args)
-        return _run_kernel(op, *args)
+        return run_kernel(op, *args)
 
     def call(*args: Any) -> Any:
         # Only the dispatcher keeps the history of `is_grads_batched` gradients.
@@ -96,7 +92,7 @@ def conv_gradients(
 class DepthSimilarity(Function):
     @staticmethod
     def forward(ctx: Any, depth: Tensor, alpha_tensor: Tensor | None, *options: Any) -> Tensor:
-        taps: Tensor = _run_kernel(_SIMILARITY, depth, alpha_tensor, *options)
+        taps: Tensor = run_kernel(_SIMILARITY, depth, alpha_tensor, *options)
         ctx.save_for_backward(taps, depth, alpha_tensor)
         ctx.options = options
         return taps
@@ -114,7 +110,7 @@ class WeightedConv(Function):
     def forward(ctx: Any, *args: Any) -> Any:
         ctx.save_for_backward(*args[:3])
         ctx.options = args[4:]
-        return _run_kernel(_CONV_FORWARD, *args)
+        return run_kernel(_CONV_FORWARD, *args)
 
     @staticmethod
     def backward(ctx: Any, grad_output: Tensor) -> Gradients:
@@ -133,7 +129,7 @@ class WeightedConvGradients(Function):
         ctx.save_for_backward(*args[:4])
         ctx.options, ctx.computed = args[4:8], args[8:]
         ctx.set_materialize_grads(False)
-        grads = _run_kernel(_CONV_BACKWARD, *args)
+        grads = run_kernel(_CONV_BACKWARD, *args)
         ctx.mark_non_differentiable(*(g for g, c in zip(grads, ctx.computed, strict=True) if not c))
         return grads
 
@@ -162,74 +158,3 @@ similarity = _with_gradients(_SIMILARITY, DepthSimilarity.apply)
 similarity_backward = _with_gradients(_SIMILARITY_BACKWARD, _plain.similarity_backward)
 conv_forward = _with_gradients(_CONV_FORWARD, WeightedConv.apply)
 conv_backward = _with_gradients(_CONV_BACKWARD, WeightedConvGradients.apply)
-
-
-def _is_worth_saving(input: Tensor, taps: Tensor, window: Window) -> bool:
-    input_bytes = input.size(1) * input.element_size() * window[2] * window[3]
-    return input_bytes >= _INPUT_TO_SAVED_TABLE * window[0] * window[1] * taps.element_size()
-
-
-def _both_kernels(
-    input: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    depth: Tensor,
-    alpha_tensor: Tensor | None,
-    options: tuple[Sequence[Any], Sequence[Any]],
-) -> tuple[Tensor, Tensor]:
-    taps = _SIMILARITY(depth, alpha_tensor, *options[0])
-    return _CONV_FORWARD(input, taps, weight, bias, *options[1]), taps
-
-
-class DepthAware(Function):
-    """similarity and then conv_forward as one node, which halves the host's work."""
-
-    @staticmethod
-    def forward(ctx: Any, *args: Any) -> Any:
-        input, weight, _, depth, alpha_tensor, ctx.options = args
-        output, taps = _run_kernel(_both_kernels, *args)
-        saved_taps = taps if _is_worth_saving(input, taps, ctx.options[1][0]) else None
-        ctx.save_for_backward(input, weight, depth, alpha_tensor, saved_taps)
-        return output
-
-    @staticmethod
-    def backward(ctx: Any, grad_output: Tensor) -> Gradients:
-        input, weight, depth, alpha_tensor, taps = ctx.saved_tensors
-        table_options, conv_options = ctx.options
-        want_input, want_weight, want_bias, *want_table = ctx.needs_input_grad[:5]
-        want_taps = any(want_table)
-        # A higher derivative needs a table that remembers where it came from.
-        if taps is None or (want_taps and torch.is_grad_enabled()):
-            taps = similarity(depth, alpha_tensor, *table_options)
-        wanted = (want_input, want_taps, want_weight, want_bias)
-        grad_input, grad_taps, grad_weight, grad_bias = conv_gradients(
-            grad_output, (input, taps, weight), conv_options, wanted
-        )
-        grads: Gradients = (None, None)
-        if grad_taps is not None:
-            grads = table_gradients(grad_taps, taps, depth, alpha_tensor, table_options, want_table)
-        return grad_input, grad_weight, grad_bias, *grads, None
-
-
-# Function.apply spends microseconds on preparing for torch.func, which never comes this way.
-_apply_depth_aware: Callable[..., Any] = super(Function, DepthAware).apply
-
-
-def similarity_and_conv(
-    input: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    depth: Tensor,
-    alpha_tensor: Tensor | None,
-    table_options: Sequence[Any],
-    conv_options: Sequence[Any],
-) -> Any:
-    wider_depth = depth.dtype is torch.float64 and input.dtype is not torch.float64
-    if wider_depth or needs_plain_form(input) or torch._C._is_tracing():
-        taps = similarity(depth, alpha_tensor, *table_options)
-        taps = taps if input.dtype is torch.float64 else taps.float()
-        return conv_forward(input, taps, weight, bias, *conv_options)
-    args = (input, weight, bias, depth, alpha_tensor, (table_options, conv_options))
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(*args):
-        return _apply_depth_aware(*args)
-    return _run_kernel(_both_kernels, *args)[0]

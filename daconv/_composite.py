@@ -12,6 +12,7 @@ from torch import Tensor
 
 from daconv import _autograd, _precision
 from daconv._arguments import alpha_beside, check_filter_dtype
+from daconv._fused import similarity_and_conv
 from daconv._layout import wants_channels_last
 from daconv._ops import library
 from daconv._precision import autocast, rounded, table_dtype, tf32_allowed, widen_depth
@@ -113,7 +114,7 @@ def depth_aware(
         input, weight, bias = filter_operands(input, weight, bias)
     least = table_dtype(input.dtype)
     depth, alpha_tensor, missing = table_operands(depth, alpha_tensor, missing, least)
-    return _autograd.similarity_and_conv(
+    return similarity_and_conv(
         input,
         weight,
         bias,

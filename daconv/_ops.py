@@ -78,10 +78,32 @@ def _fake_conv_backward(
     )
 
 
-torch.library.register_fake("daconv::similarity", _fake_similarity, lib=library)
-torch.library.register_fake("daconv::similarity_backward", _fake_similarity_backward, lib=library)
-torch.library.register_fake("daconv::conv_forward", _fake_conv_forward, lib=library)
-torch.library.register_fake("daconv::conv_backward", _fake_conv_backward, lib=library)
+def _fake_depth_conv_forward(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any
+) -> tuple[Tensor, Tensor]:
+    *table_arguments, groups, channels_last, allow_tf32, want_taps = rest
+    taps = _fake_similarity(*table_arguments)
+    options = (table_arguments[-2], groups, channels_last, allow_tf32)
+    output = _fake_conv_forward(input, taps, weight, bias, *options)
+    return output, _empty(taps, taps.shape, want_taps)
+
+
+def _fake_depth_filter_backward(
+    grad_output: Tensor, input: Tensor, weight: Tensor, depth: Tensor, *rest: Any
+) -> tuple[Tensor, Tensor]:
+    _check_one_device(grad_output, input, weight, depth, rest[0])
+    return torch.empty_like(weight), _empty(input, grad_output.shape[1:2], rest[-1])
+
+
+for _fake in (
+    _fake_similarity,
+    _fake_similarity_backward,
+    _fake_conv_forward,
+    _fake_conv_backward,
+    _fake_depth_conv_forward,
+    _fake_depth_filter_backward,
+):
+    torch.library.register_fake(_fake.__name__.replace("_fake_", "daconv::"), _fake, lib=library)
 
 
 def _product_flops(output: torch.Size, weight: torch.Size | None) -> int:
@@ -98,5 +120,15 @@ def _backward_flops(*args: Any, out_shape: object) -> int:
     return _product_flops(args[0], args[3]) * sum((want_input, want_taps, want_weight))
 
 
+def _depth_forward_flops(*args: Any, out_shape: tuple[torch.Size, ...]) -> int:
+    return _product_flops(out_shape[0], args[1])
+
+
+def _filter_backward_flops(*args: Any, out_shape: object) -> int:
+    return _product_flops(args[0], args[2])
+
+
+register_flop_formula(torch.ops.daconv.depth_conv_forward)(_depth_forward_flops)
+register_flop_formula(torch.ops.daconv.depth_filter_backward)(_filter_backward_flops)
 register_flop_formula(torch.ops.daconv.conv_forward)(_forward_flops)
 register_flop_formula(torch.ops.daconv.conv_backward)(_backward_flops)

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from daconv._autograd import similarity_and_conv
 from daconv._composite import conv_options, filter_operands
+from daconv._fused import similarity_and_conv
 from daconv._precision import rounded, table_dtype, tf32_allowed
 from daconv._window import NO_DIVISOR, Window
 

@@ -84,9 +84,9 @@ def test_functions_whose_every_argument_is_dynamic(device):
 def test_a_change_of_the_tf32_setting_reaches_a_compiled_layer():
     def backend(graph, inputs):
         (call,) = torch.fx.experimental.proxy_tensor.make_fx(graph)(*inputs).graph.find_nodes(
-            op="call_function", target=torch.ops.daconv.conv_forward.default
+            op="call_function", target=torch.ops.daconv.depth_conv_forward.default
         )
-        seen.append(call.args[-1])
+        seen.append(call.args[-2])
         return graph
 
     seen = []
@@ -120,7 +120,16 @@ def test_transforms_inside_a_compiled_function(device):
 
 @pytest.mark.parametrize("pooling", [False, True])
 @pytest.mark.parametrize(
-    "name", ["similarity", "similarity_backward", "conv_forward", "conv_backward", "depth_aware"]
+    "name",
+    [
+        "similarity",
+        "similarity_backward",
+        "conv_forward",
+        "conv_backward",
+        "depth_conv_forward",
+        "depth_filter_backward",
+        "depth_aware",
+    ],
 )
 def test_opcheck(device, name, pooling):
     def random(*shape):
@@ -138,6 +147,27 @@ def test_opcheck(device, name, pooling):
         "similarity_backward": (grad_taps, taps, depth, *table, True, not pooling),
         "conv_forward": (input, taps, weight, bias, *conv),
         "conv_backward": (grad_output, input, taps, weight, *conv, *wanted),
+        "depth_conv_forward": (
+            input,
+            weight,
+            bias,
+            depth,
+            *table,
+            int(pooling),
+            *conv[1:],
+            pooling,
+        ),
+        "depth_filter_backward": (
+            grad_output,
+            input,
+            random(4, 2, 3, 2),
+            depth,
+            *table,
+            0,
+            2,
+            False,
+            pooling,
+        ),
         "depth_aware": (input, depth, weight, bias, *table, groups, int(pooling), False),
     }[name]
     results = torch.library.opcheck(getattr(torch.ops.daconv, name).default, arguments)

@@ -23,7 +23,14 @@ SHAPES = {
     "grad_taps": (2, 9, 9, 11),
 }
 VALUES = {"window": WINDOW, "groups": 1, "alpha": 1.0, "missing": None, "divisor": 0}
-OPERATORS = ["similarity", "similarity_backward", "conv_forward", "conv_backward"]
+OPERATORS = [
+    "similarity",
+    "similarity_backward",
+    "conv_forward",
+    "conv_backward",
+    "depth_conv_forward",
+    "depth_filter_backward",
+]
 REFUSALS = (ValueError, TypeError, RuntimeError)
 
 

@@ -136,7 +136,7 @@ def test_the_profiler_shows_readable_names(device):
     network, inputs = Network().to(device), scene(device)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
         loss(network(*inputs)).backward()
-    operators = ("similarity", "similarity_backward", "conv_forward", "conv_backward")
+    operators = ("depth_conv_forward", "conv_backward", "similarity_backward")
     names = {"DepthAware", "DepthAwareBackward", *(f"daconv::{name}" for name in operators)}
     assert names <= {event.name for event in profiler.events()}
 

@@ -97,8 +97,9 @@ def test_float64_depth_with_float32_input(device):
 def test_tf32_follows_either_interface_of_the_convolutions_setting():
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            if func.name() in ("daconv::conv_forward", "daconv::conv_backward"):
-                seen.append(args[7])
+            names = [argument.name for argument in func._schema.arguments]
+            if "allow_tf32" in names:
+                seen.append(args[names.index("allow_tf32")])
             return func(*args, **(kwargs or {}))
 
     layer, (input, depth) = Network().strided, scene("cpu")
