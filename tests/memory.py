@@ -1,5 +1,6 @@
 """How much a call takes from PyTorch's allocator."""
 
+import gc
 import itertools
 
 import torch
@@ -8,6 +9,7 @@ import torch
 def peak_bytes(call, device):
     """The most that `call` holds at once, its results included."""
     if device != "cpu":
+        gc.collect()  # or garbage that is freed during the call would hide part of its peak
         # As requested: the allocator hands out blocks up to 1 MB larger.
         before = torch.cuda.memory_stats()["requested_bytes.all.current"]
         torch.cuda.reset_peak_memory_stats()
