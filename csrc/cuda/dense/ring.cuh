@@ -19,7 +19,7 @@ class Ring {
     if (threadIdx.x >= stages_) return;
     const uint32_t own = barriers_ + threadIdx.x * kPairBytes;
     ptx::init_barrier(own, producer_threads);
-    ptx::init_barrier(own + ptx::kBarrierBytes, consumer_warps);
+    ptx::init_barrier(own + ptx::kBarrierBytes, consumer_warps * kWarp);
   }
 
   DACONV_DEVICE uint32_t data() const { return memory_ + stage_ * stage_bytes_; }
@@ -41,8 +41,8 @@ class Ring {
     advance();
   }
   DACONV_DEVICE void release_held() {
-    __syncwarp();
-    if (lane_index() == 0 && held_ != 0) ptx::arrive(held_);
+    // One lane could arrive for the warp, but that is no faster and racecheck cannot follow it.
+    if (held_ != 0) ptx::arrive(held_);
     held_ = 0;
   }
   DACONV_DEVICE void release() {
