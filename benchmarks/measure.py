@@ -4,7 +4,7 @@ import functools
 import math
 import platform
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -75,7 +75,7 @@ def measure(config: Config, layer: Layer, samples: int, search: bool) -> Row:
             if config.device == "cpu" or config.uses_modules:
                 timings = timing.time_by_wall_clock(calls, samples, config.device)
             else:
-                timings = {name: timing.time_graph(call, samples) for name, call in calls.items()}
+                timings = {name: gpu_clock(name)(call, samples) for name, call in calls.items()}
             for name, (microseconds, results) in timings.items():
                 figures[name][phase] = microseconds
                 if name != "yardstick" and (problem := first_mismatch(name, results, expected)):
@@ -86,6 +86,11 @@ def measure(config: Config, layer: Layer, samples: int, search: bool) -> Row:
             figures[name]["megabytes"] = (held + peak_bytes(entrant.train, config.device)) / 1e6
     products = math.prod(case.output_shape) * math.prod(case.weight_shape[1:])
     return {"family": case.served_by(), "flop": 2 * products, "problems": problems} | figures
+
+
+def gpu_clock(entrant: str) -> Callable[[timing.Call, int], tuple[float, Any]]:
+    # torchvision launches on the default stream, so a graph would leave its kernels out.
+    return timing.time_on_default_stream if entrant == "deform" else timing.time_graph
 
 
 def first_mismatch(entrant: str, results: contestants.Tensors, expected: Row) -> str | None:

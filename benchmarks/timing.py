@@ -21,22 +21,33 @@ def flush_buffer() -> torch.Tensor:
     return torch.empty(FLUSH_BYTES, dtype=torch.uint8, device="cuda")
 
 
+def median_with_flushes(run: Call, samples: int) -> float:
+    run()
+    marks = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(samples)]
+    for start, end in marks:
+        flush_buffer().zero_()
+        start.record()
+        run()
+        end.record()
+    torch.cuda.synchronize()
+    return float(1e3 * statistics.median(start.elapsed_time(end) for start, end in marks))
+
+
 def time_graph(call: Call, samples: int) -> tuple[float, Any]:
     """Replays a CUDA graph of the call, with L2 flushed each time. Needs a side stream."""
     call()  # compilation and cuDNN's search cannot be captured
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
         result = call()
-    graph.replay()
-    marks = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(samples)]
-    for start, end in marks:
-        flush_buffer().zero_()
-        start.record()
-        graph.replay()
-        end.record()
-    torch.cuda.synchronize()
-    median = 1e3 * statistics.median(start.elapsed_time(end) for start, end in marks)
+    median = median_with_flushes(graph.replay, samples)
     return median, {name: tensor.clone() for name, tensor in result.items()}
+
+
+def time_on_default_stream(call: Call, samples: int) -> tuple[float, Any]:
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.default_stream()):
+        result = call()
+        return median_with_flushes(call, samples), result
 
 
 def time_by_wall_clock(calls: dict[str, Call], samples: int, device: str) -> Timings:
