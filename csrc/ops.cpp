@@ -47,6 +47,10 @@ struct TapWeights {
   OptionalTensor table, depth;
   SimilarityArgs similarity{};
 
+  // A table that was made for this depth, and is still empty.
+  [[nodiscard]] const SimilarityArgs* pending() const {
+    return similarity.taps && similarity.geometry.batch > 0 ? &similarity : nullptr;
+  }
   [[nodiscard]] const void* data() const { return table ? table->data_ptr() : nullptr; }
 };
 
@@ -66,14 +70,15 @@ TapWeights from_depth(const Tensor& depth, const OptionalTensor& alpha_tensor, d
   return {std::nullopt, dense_depth, args};
 }
 
-Tensor make_table(const OnDevice& backend, const Tensor& depth, SimilarityArgs args) {
-  Tensor taps = allocate(table_sizes(args.geometry), depth.scalar_type(), depth.device());
-  args.taps = taps.data_ptr();
-  if (args.geometry.batch > 0) backend->similarity(args);
-  return taps;
+Tensor add_table(TapWeights& taps, const Tensor& depth) {
+  Tensor table =
+      allocate(table_sizes(taps.similarity.geometry), depth.scalar_type(), depth.device());
+  taps.table = table;
+  taps.similarity.taps = table.data_ptr();
+  return table;
 }
 
-// The same for a convolution of `input`. The table is made if it is wanted or the back end needs
+// Depth for a convolution of `input`. It gets a table if it is wanted or the back end needs
 // it.
 template <typename... Options>
 TapWeights for_conv(const OnDevice& backend, const ConvShape& shape, const Tensor& input,
@@ -82,15 +87,17 @@ TapWeights for_conv(const OnDevice& backend, const ConvShape& shape, const Tenso
   check_tensor("depth", depth, {g.batch, g.y.in, g.x.in}, table_type(shape.dtype), input);
   TapWeights taps = from_depth(depth, options...);
   if (want_table || taps.similarity.divisor != Divisor::kNone || !backend->reads_depth(shape)) {
-    taps.table = make_table(backend, depth, taps.similarity);
+    add_table(taps, depth);
   }
   return taps;
 }
 
 Tensor similarity(const Tensor& depth, const OptionalTensor& alpha_tensor, double alpha,
                   std::optional<double> missing, const Sizes& window, int64_t divisor) {
-  const TapWeights taps = from_depth(depth, alpha_tensor, alpha, missing, window, divisor);
-  return make_table(OnDevice(depth), depth, taps.similarity);
+  TapWeights taps = from_depth(depth, alpha_tensor, alpha, missing, window, divisor);
+  Tensor table = add_table(taps, depth);
+  if (taps.pending()) OnDevice(depth)->similarity(taps.similarity);
+  return table;
 }
 
 std::tuple<Tensor, Tensor> similarity_backward(const Tensor& grad_taps, const Tensor& taps,
@@ -130,8 +137,8 @@ Tensor run_forward(const OnDevice& backend, const ConvShape& shape, const Tensor
   Tensor output = allocate(output_sizes(shape), input.scalar_type(), input.device(), channels_last);
   if (shape.geometry.batch > 0) {
     backend->conv_forward({shape, view_of(input), weight ? view_of(*weight) : View{}, taps.data(),
-                           data_if(bias.has_value(), dense_bias), view_of(output),
-                           &taps.similarity});
+                           data_if(bias.has_value(), dense_bias), view_of(output), &taps.similarity,
+                           taps.pending()});
   }
   return output;
 }
@@ -184,6 +191,7 @@ struct FilterGrads {
   }
 
   void run(const OnDevice& backend, const TapWeights& taps) {
+    if (taps.pending()) backend->similarity(taps.similarity);
     args.taps = taps.data();
     args.similarity = &taps.similarity;
     if (args.shape.geometry.batch > 0) return backend->conv_backward(args);

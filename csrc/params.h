@@ -121,7 +121,8 @@ struct ConvArgs {
   const void* taps;
   const void* bias;  // contiguous, or null
   View output;
-  const SimilarityArgs* similarity = nullptr;  // stands in for null `taps`: see Backend
+  const SimilarityArgs* similarity = nullptr;     // stands in for null `taps`: see Backend
+  const SimilarityArgs* pending_table = nullptr;  // if set, `taps` has still to be filled from it
 };
 
 struct ConvGradArgs {

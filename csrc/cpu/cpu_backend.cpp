@@ -55,6 +55,7 @@ const Backend& cpu_backend() {
                       [&](auto real) { cpu::similarity_backward<decltype(real)>(a); });
       },
       [](const ConvArgs& a) {
+        if (a.pending_table) cpu_backend().similarity(*a.pending_table);
         with_sum_type(a.shape.dtype,
                       [&](auto real) { cpu::run<decltype(real)>(cpu::forward_pass(a)); });
       },

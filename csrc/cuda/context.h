@@ -51,7 +51,7 @@ struct Grid {
 
 void launch_untyped(const Gpu& gpu, const void* kernel, const Grid& grid, const void* params);
 
-// Every kernel takes one struct, and starts with await_earlier_kernels().
+// Every kernel takes one struct, and has to call await_earlier_kernels().
 template <typename Params>
 void launch(const Gpu& gpu, void (*kernel)(Params), const Grid& grid, const Params& params) {
   launch_untyped(gpu, reinterpret_cast<const void*>(kernel), grid, &params);

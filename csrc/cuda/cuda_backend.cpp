@@ -18,6 +18,9 @@ void conv_forward(const ConvArgs& args) {
   const Family family = choose_family(args.shape, gpu.runs);
   const Pass pass = forward_pass(args);
   if (family == Family::kDepthwise) return depthwise_convolve(gpu, pass);
+  if (args.pending_table && (family == Family::kGather || family == Family::kStem)) {
+    similarity_forward(gpu, *args.pending_table);
+  }
   if (family == Family::kGather) return gather_convolve(gpu, pass);
   const ChannelsLast input = input_pixels(gpu, family, args.shape, args.input);
   if (family == Family::kStem) return stem_forward(gpu, args, input.pixels());

@@ -1,5 +1,6 @@
 // The entry points of the GPU kernels. A `*_convolve` serves forward and input gradient alike. A
-// `*_weight_grad` computes the bias gradient too, when that is asked for.
+// `*_weight_grad` computes the bias gradient too, when that is asked for. The dense and depthwise
+// `*_convolve` fill a pending table while their filter is packed.
 #pragma once
 
 #include "cuda/context.h"
@@ -9,7 +10,9 @@
 
 namespace daconv {
 
-void similarity_forward(const Gpu& gpu, const SimilarityArgs& args);
+// `beside_last` lets it run beside the kernel just launched, which has to be one of daconv's, with
+// no allocation since, and must not touch depth or the table.
+void similarity_forward(const Gpu& gpu, const SimilarityArgs& args, bool beside_last = false);
 void similarity_backward(const Gpu& gpu, const SimilarityGradArgs& args);
 
 // `family` is kSm90 or kSm80. In TF32 the weight gradient needs no `grad_output` as Pixels.

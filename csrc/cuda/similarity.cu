@@ -11,6 +11,7 @@ struct Table {
   DepthMap<T> depth;
   Divisor divisor;
   T* taps;
+  bool beside_last = false;
   Divider by_width, by_height;
 
   explicit Table(const SimilarityArgs& args)
@@ -80,12 +81,8 @@ struct Table {
   }
 };
 
-// One thread for each window.
 template <typename T, bool kNormalised>
-__global__ __launch_bounds__(kBlock) void similarity_kernel(const Table<T> table) {
-  await_earlier_kernels();
-  if (global_index() >= table.geometry.out_pixels()) return;
-  const Position at = table.locate(static_cast<int>(global_index()));
+DACONV_DEVICE void fill_window(const Table<T>& table, const Position& at) {
   const T centre = table.centre_depth(at);
   const T alpha = table.depth.alpha();
   const auto nothing = [](int64_t /*place*/, bool /*exists*/) { return T{0}; };
@@ -102,6 +99,17 @@ __global__ __launch_bounds__(kBlock) void similarity_kernel(const Table<T> table
   table.for_each_tap(at, nothing, [&](T, int64_t place, T depth, bool counts) {
     table.taps[place] = weight(depth, counts) * scale;
   });
+}
+
+// One thread for each window.
+template <typename T, bool kNormalised>
+__global__ __launch_bounds__(kBlock) void similarity_kernel(const Table<T> table) {
+  if (!table.beside_last) await_earlier_kernels();
+  if (global_index() < table.geometry.out_pixels()) {
+    fill_window<T, kNormalised>(table, table.locate(static_cast<int>(global_index())));
+  }
+  // The next kernel waits for this one alone, so this one must not end before the last.
+  if (table.beside_last) await_earlier_kernels();
 }
 
 template <typename T>
@@ -195,10 +203,12 @@ __global__ __launch_bounds__(kBlock) void depth_grad_kernel(
 }
 
 template <typename T>
-void forward_as(const Gpu& gpu, const SimilarityArgs& args) {
+void forward_as(const Gpu& gpu, const SimilarityArgs& args, bool beside_last) {
+  Table<T> table(args);
+  table.beside_last = beside_last;
   const bool plain = args.divisor == Divisor::kNone;
   launch(gpu, plain ? similarity_kernel<T, false> : similarity_kernel<T, true>,
-         thread_for_each(args.geometry.out_pixels()), Table<T>(args));
+         thread_for_each(args.geometry.out_pixels()), table);
 }
 
 template <typename T>
@@ -221,8 +231,8 @@ void backward_as(const Gpu& gpu, const SimilarityGradArgs& args) {
 
 }  // namespace
 
-void similarity_forward(const Gpu& gpu, const SimilarityArgs& args) {
-  (args.dtype == DType::kFloat64 ? forward_as<double> : forward_as<float>)(gpu, args);
+void similarity_forward(const Gpu& gpu, const SimilarityArgs& args, bool beside_last) {
+  (args.dtype == DType::kFloat64 ? forward_as<double> : forward_as<float>)(gpu, args, beside_last);
 }
 
 void similarity_backward(const Gpu& gpu, const SimilarityGradArgs& args) {

@@ -80,7 +80,7 @@ Pass forward_pass(const ConvArgs& args) {
   const ConvShape& shape = args.shape;
   const std::vector<Sweep> sweeps = {forward_sweep(shape.geometry)};
   return {shape,       sweeps,      shape.in_channels, shape.out_channels, args.input,
-          args.weight, args.output, args.taps,         args.bias};
+          args.weight, args.output, args.taps,         args.bias,          args.pending_table};
 }
 
 Pass input_grad_pass(const ConvGradArgs& args) {

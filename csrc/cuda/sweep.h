@@ -134,6 +134,7 @@ struct Pass {
   View source, weight, target;
   const void* table;
   const void* bias;
+  const SimilarityArgs* pending_table = nullptr;
 };
 
 Pass forward_pass(const ConvArgs& args);

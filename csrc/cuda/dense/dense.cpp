@@ -26,6 +26,7 @@ Prepared prepare(const Gpu& gpu, Family family, const Pass& pass, FilterUse use)
 
 void dense_convolve(const Gpu& gpu, Family family, const Pass& pass, const Pixels& source) {
   const auto [tiling, packed] = prepare(gpu, family, pass, FilterUse::kConvolve);
+  if (pass.pending_table) similarity_forward(gpu, *pass.pending_table, true);
   const Filter& filter = packed.filter();
   const int bundle_bytes = filter.bundles.sources * element_bytes(pass.shape.dtype);
   const bool may_leak = filter.bundles.merged > 1 ||

@@ -98,6 +98,7 @@ void launch_as(const Gpu& gpu, const Pass& pass, const Sweep& sweep,
 
 void depthwise_convolve(const Gpu& gpu, const Pass& pass) {
   const PackedDepthwiseFilter packed(gpu, pass);
+  if (pass.pending_table) similarity_forward(gpu, *pass.pending_table, true);
   for (const Sweep& sweep : pass.sweeps) {
     with_stencil<2 * kShortRun>(
         pass.shape, sweep, pass.source, pass.target, [&](auto run, auto taps) {
