@@ -35,7 +35,7 @@ SHAPES = {
         Case(shape=(1, 4, 20, 25), out_channels=130, kernel=4, stride=4, padding=0, bias=False),
         Case(shape=(3, 1, 9, 11), out_channels=7, kernel=5, padding=4, dilation=2, offset=1),
         # With a table and without, in the forward pass and the weight gradient.
-        Case("weighted", shape=(2, 3, 12, 14), out_channels=24),
+        Case("weighted", shape=(2, 3, 12, 14), out_channels=24, wanted=("weight", "bias")),
         Case(shape=(2, 3, 12, 14), out_channels=24, wanted=("weight", "bias")),
     ],
     "depthwise": [
