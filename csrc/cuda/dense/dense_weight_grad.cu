@@ -12,8 +12,6 @@ namespace daconv {
 namespace {
 
 constexpr int kThreads = (1 + kStripTaps) * kWarpgroup;
-constexpr int kUnitSteps = kUnitBytes / kStepBytes;
-constexpr int kPrefetchSteps = 3;
 
 // One tap and kGradInputs input channels.
 struct Slab {
@@ -66,6 +64,8 @@ class WeightGrad {
   }
 
  private:
+  static constexpr int kUnitSteps = kUnitBytes / kStepBytes;
+  static constexpr int kPrefetchSteps = 3;
   static constexpr bool kTf32 = sizeof(T) == 4;
   static constexpr int kBytes = sizeof(T);
   static constexpr int kUnit = kUnitBytes / kBytes;  // pixels
