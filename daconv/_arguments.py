@@ -50,6 +50,18 @@ def check_depth_type(depth: Tensor) -> None:
         )
 
 
+def depth_rank(depth: Tensor) -> int:
+    """Checks depth that has no input to be compared with."""
+    check_depth_type(depth)
+    rank = depth.dim()
+    if rank not in (2, 3, 4) or (rank == 4 and depth.size(1) != 1):
+        raise ValueError(
+            "daconv: depth must have shape (N, 1, H, W), (N, H, W) or (H, W), "
+            f"not {tuple(depth.shape)}"
+        )
+    return rank
+
+
 def batched_depth(depth: Tensor, input: Tensor) -> Tensor:
     """Depth as (N, H, W). `input` is as the user gave it."""
     check_depth_type(depth)

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from daconv._arguments import check_depth_type
+from daconv._arguments import depth_rank
 
 _NODE_KEY = "daconv.forward_pass"
 _next_node_number = torch._C._autograd._get_sequence_nr
@@ -33,13 +33,7 @@ class ForwardPass:
     """The depth of one call, at each size that a layer has asked for."""
 
     def __init__(self, depth: Tensor) -> None:
-        check_depth_type(depth)
-        rank = depth.dim()
-        if rank not in (2, 3, 4) or (rank == 4 and depth.size(1) != 1):
-            raise ValueError(
-                "daconv: depth must have shape (N, 1, H, W), (N, H, W) or (H, W), "
-                f"not {tuple(depth.shape)}"
-            )
+        rank = depth_rank(depth)
         self.depth = depth if rank == 4 else depth[:, None] if rank == 3 else depth[None, None]
         self.sizes: dict[torch.Size, Tensor] = {}
         self.has_gradients = torch.is_grad_enabled()

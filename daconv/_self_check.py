@@ -40,7 +40,7 @@ def run_trial(trial: Trial, device: str) -> tuple[str, float]:
     results = (output, *torch.autograd.grad(output, arguments, grad_output))
 
     exact = [tensor.detach().cpu().double().requires_grad_() for tensor in arguments]
-    reference = plain_conv(*exact)
+    reference = plain_conv(DEFAULT_ALPHA, *exact)
     expected = (reference, *torch.autograd.grad(reference, exact, grad_output.cpu().double()))
 
     errors = [
@@ -50,7 +50,7 @@ def run_trial(trial: Trial, device: str) -> tuple[str, float]:
     return kernel_family(input, weight, padding=1), torch.stack(errors).max().item()
 
 
-def plain_conv(input: Tensor, depth: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def plain_conv(alpha: float, input: Tensor, depth: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     window = conv_window(weight.shape[2:], 1, 1, 1)
-    taps = _plain.similarity(depth, None, DEFAULT_ALPHA, None, window, NO_DIVISOR)
+    taps = _plain.similarity(depth, None, alpha, None, window, NO_DIVISOR)
     return _plain.conv_forward(input, taps, weight, bias, window, 1, False, False)

@@ -11,8 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 import daconv
-from daconv import _plain
-from daconv._window import NO_DIVISOR, conv_window
+from daconv._self_check import plain_conv
 from daconv.functional import DEFAULT_ALPHA
 
 # The calibration of scikit-image's reduced copy of the Middlebury 2014 "Motorcycle" scene.
@@ -94,11 +93,7 @@ def errors(layer: "daconv.DepthAwareConv2d", features: Tensor, depth: Tensor) ->
     results = [output, *torch.autograd.grad(output, leaves, grad_output)]
 
     input, weight, bias = (leaf.detach().double().requires_grad_() for leaf in leaves)
-    window = conv_window(3, 1, 1, 1)
-    taps = _plain.similarity(
-        depth[:, 0].double(), None, float(layer.alpha), None, window, NO_DIVISOR
-    )
-    exact = _plain.conv_forward(input, taps, weight, bias, window, 1, False, False)
+    exact = plain_conv(float(layer.alpha), input, depth[:, 0].double(), weight, bias)
     truths = [exact, *torch.autograd.grad(exact, (input, weight, bias), grad_output.double())]
 
     names = ("output", "input gradient", "weight gradient", "bias gradient")

@@ -7,13 +7,13 @@ from daconv import _composite, _repeats
 from daconv._arguments import (
     batched_depth,
     batched_input,
-    check_depth_type,
     check_device,
     check_filter,
     check_float,
     check_is_tensor,
     check_shape,
     checked_missing,
+    depth_rank,
     split_alpha,
 )
 from daconv._padding import pad
@@ -133,13 +133,7 @@ def depth_similarity(
 
     The result is float32, or float64 for float64 depth. (H, W) depth gives it without N.
     """
-    check_depth_type(depth)
-    rank = depth.dim()
-    if rank not in (2, 3, 4) or (rank == 4 and depth.size(1) != 1):
-        raise ValueError(
-            "daconv: depth must have shape (N, 1, H, W), (N, H, W) or (H, W), "
-            f"not {tuple(depth.shape)}"
-        )
+    rank = depth_rank(depth)
     batch = depth.squeeze(1) if rank == 4 else depth if rank == 3 else depth.unsqueeze(0)
     window = conv_window(kernel_size, stride, padding, dilation)
     taps = _composite.depth_similarity(batch, *split_alpha(alpha), checked_missing(missing), window)
