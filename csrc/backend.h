@@ -14,7 +14,7 @@ struct Backend {
   void (*conv_backward)(const ConvGradArgs&);
   std::string (*family)(const ConvShape&);
 
-  // Whether the forward pass and the weight gradient can do without a table, given depth.
+  // Whether a convolution and its gradients can do without a table, given depth.
   bool (*reads_depth)(const ConvShape&) = [](const ConvShape& /*shape*/) { return false; };
 };
 

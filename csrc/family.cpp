@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 
+#include "cuda/stem/stem_tiling.h"
 #include "require.h"
 
 namespace daconv {
@@ -41,7 +42,7 @@ bool serves(Family family, const ConvShape& shape, const Capabilities& gpu) {
   switch (family) {
     case Family::kStem:
       return gpu.sm80 && tensor_cores && has_few_inputs(shape) &&
-             taps * kStemChannels * element_bytes(shape.dtype) <= kStemFilterBytes;
+             stem_tiling_with_filter(shape).rows > 0 && stem_tiling_with_grads(shape).rows > 0;
     case Family::kDepthwise:
       return shape.group_inputs() == 1 && shape.group_outputs() == 1;
     case Family::kSm90:

@@ -18,9 +18,6 @@ struct Capabilities {
 
 constexpr int kStemChannels = 4;
 
-// The stem family keeps its filter in shared memory.
-constexpr int kStemFilterBytes = 1536;  // for each output channel
-
 Family choose_family(const ConvShape& shape, const Capabilities& gpu);
 
 // kSm90 or kSm80: what computes the input gradient of a stem.

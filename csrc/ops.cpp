@@ -42,24 +42,17 @@ void* data_if(bool wanted, const Tensor& tensor) { return wanted ? tensor.data_p
 
 View view_if(bool wanted, const Tensor& tensor) { return wanted ? view_of(tensor) : View{}; }
 
-// Tap weights as the back ends take them: a dense table, or the depth that stands for one.
-struct TapWeights {
+// The dense tensors behind TapWeights.
+struct TapTensors {
   OptionalTensor table, depth;
   SimilarityArgs similarity{};
 
-  // A table that was made for this depth, and is still empty.
-  [[nodiscard]] const SimilarityArgs* pending() const {
-    return similarity.taps && similarity.geometry.batch > 0 ? &similarity : nullptr;
+  [[nodiscard]] TapWeights weights() const {
+    return {table ? table->data_ptr() : nullptr, depth ? &similarity : nullptr};
   }
-  [[nodiscard]] const void* data() const { return table ? table->data_ptr() : nullptr; }
 };
 
-TapWeights from_table(const Tensor& taps, const ConvShape& shape, const Tensor& input) {
-  check_tensor("taps", taps, table_sizes(shape.geometry), table_type(shape.dtype), input);
-  return {dense(taps), std::nullopt};
-}
-
-TapWeights from_depth(const Tensor& depth, const OptionalTensor& alpha_tensor, double alpha,
+TapTensors from_depth(const Tensor& depth, const OptionalTensor& alpha_tensor, double alpha,
                       std::optional<double> missing, const Sizes& window, int64_t divisor) {
   SimilarityArgs args = checked_similarity(depth, alpha_tensor, alpha, missing, window);
   require(divisor >= 0 && divisor <= static_cast<int64_t>(Divisor::kImageOnly),
@@ -70,7 +63,7 @@ TapWeights from_depth(const Tensor& depth, const OptionalTensor& alpha_tensor, d
   return {std::nullopt, dense_depth, args};
 }
 
-Tensor add_table(TapWeights& taps, const Tensor& depth) {
+Tensor add_table(TapTensors& taps, const Tensor& depth) {
   Tensor table =
       allocate(table_sizes(taps.similarity.geometry), depth.scalar_type(), depth.device());
   taps.table = table;
@@ -78,158 +71,159 @@ Tensor add_table(TapWeights& taps, const Tensor& depth) {
   return table;
 }
 
-// Depth for a convolution of `input`. It gets a table if it is wanted or the back end needs
-// it.
+Tensor similarity(const Tensor& depth, const OptionalTensor& alpha_tensor, double alpha,
+                  std::optional<double> missing, const Sizes& window, int64_t divisor) {
+  TapTensors taps = from_depth(depth, alpha_tensor, alpha, missing, window, divisor);
+  Tensor table = add_table(taps, depth);
+  if (taps.similarity.geometry.batch > 0) OnDevice(depth)->similarity(taps.similarity);
+  return table;
+}
+
+// `taps` is the forward result. It may be left out if that had no divisor.
+std::tuple<Tensor, Tensor> similarity_backward(const Tensor& grad_taps, const OptionalTensor& taps,
+                                               const Tensor& depth,
+                                               const OptionalTensor& alpha_tensor, double alpha,
+                                               std::optional<double> missing, const Sizes& window,
+                                               bool want_depth, bool want_alpha) {
+  TapTensors forward = from_depth(depth, alpha_tensor, alpha, missing, window, 0);
+  const Geometry& g = forward.similarity.geometry;
+  const ScalarType type = depth.scalar_type();
+  check_tensor("grad_taps", grad_taps, table_sizes(g), type, depth);
+  if (taps) {
+    check_tensor("taps", *taps, table_sizes(g), type, depth);
+    forward.similarity.taps = forward.table.emplace(dense(*taps)).data_ptr();
+  }
+
+  const OnDevice backend(depth);
+  const Tensor dense_grad = dense(grad_taps);
+  const Tensor grad_depth = allocate_if(want_depth, depth.sizes().vec(), type, depth);
+  Tensor grad_alpha = allocate_if(want_alpha, {}, type, depth);
+  if (g.batch > 0) {
+    backend->similarity_backward({forward.similarity, dense_grad.data_ptr(),
+                                  data_if(want_depth, grad_depth),
+                                  data_if(want_alpha, grad_alpha)});
+  } else {
+    torch::stable::zero_(grad_alpha);
+  }
+  return {grad_depth, grad_alpha};
+}
+
+// A convolution whose input and weight have been checked.
+struct Conv {
+  const Tensor& input;
+  const OptionalTensor& weight;
+  ConvShape shape;
+  bool channels_last;
+  OnDevice backend;
+
+  Conv(const Tensor& input, const OptionalTensor& weight, const Sizes& window, int64_t groups,
+       bool channels_last, bool allow_tf32)
+      : input(input),
+        weight(weight),
+        shape(checked_conv(input, weight, window, groups, allow_tf32)),
+        channels_last(channels_last),
+        backend(input) {}
+
+  [[nodiscard]] View weight_view() const { return weight ? view_of(*weight) : View{}; }
+};
+
+TapTensors from_table(const Conv& conv, const Tensor& taps) {
+  const ConvShape& shape = conv.shape;
+  check_tensor("taps", taps, table_sizes(shape.geometry), table_type(shape.dtype), conv.input);
+  return {dense(taps), std::nullopt};
+}
+
+// Depth, with an empty table if the back end needs one.
 template <typename... Options>
-TapWeights for_conv(const OnDevice& backend, const ConvShape& shape, const Tensor& input,
-                    bool want_table, const Tensor& depth, const Options&... options) {
-  const Geometry& g = shape.geometry;
-  check_tensor("depth", depth, {g.batch, g.y.in, g.x.in}, table_type(shape.dtype), input);
-  TapWeights taps = from_depth(depth, options...);
-  if (want_table || taps.similarity.divisor != Divisor::kNone || !backend->reads_depth(shape)) {
+TapTensors for_conv(const Conv& conv, const Tensor& depth, const Options&... options) {
+  const Geometry& g = conv.shape.geometry;
+  check_tensor("depth", depth, {g.batch, g.y.in, g.x.in}, table_type(conv.shape.dtype), conv.input);
+  TapTensors taps = from_depth(depth, options...);
+  if (taps.similarity.divisor != Divisor::kNone || !conv.backend->reads_depth(conv.shape)) {
     add_table(taps, depth);
   }
   return taps;
 }
 
-Tensor similarity(const Tensor& depth, const OptionalTensor& alpha_tensor, double alpha,
-                  std::optional<double> missing, const Sizes& window, int64_t divisor) {
-  TapWeights taps = from_depth(depth, alpha_tensor, alpha, missing, window, divisor);
-  Tensor table = add_table(taps, depth);
-  if (taps.pending()) OnDevice(depth)->similarity(taps.similarity);
-  return table;
-}
-
-std::tuple<Tensor, Tensor> similarity_backward(const Tensor& grad_taps, const Tensor& taps,
-                                               const Tensor& depth,
-                                               const OptionalTensor& alpha_tensor, double alpha,
-                                               std::optional<double> missing, const Sizes& window,
-                                               bool want_depth, bool want_alpha) {
-  SimilarityArgs forward = checked_similarity(depth, alpha_tensor, alpha, missing, window);
-  const Geometry& g = forward.geometry;
-  const ScalarType type = depth.scalar_type();
-  check_tensor("grad_taps", grad_taps, table_sizes(g), type, depth);
-  check_tensor("taps", taps, table_sizes(g), type, depth);
-
-  const OnDevice backend(depth);
-  const Tensor dense_depth = dense(depth);
-  const Tensor dense_taps = dense(taps);
-  const Tensor dense_grad = dense(grad_taps);
-  const Tensor grad_depth = allocate_if(want_depth, depth.sizes().vec(), type, depth);
-  const Tensor alpha_terms = allocate_if(want_alpha, {g.batch, g.y.out, g.x.out}, type, depth);
-  forward.depth = dense_depth.data_ptr();
-  forward.taps = dense_taps.data_ptr();
-  if (g.batch > 0) {
-    backend->similarity_backward({forward, dense_grad.data_ptr(), data_if(want_depth, grad_depth),
-                                  data_if(want_alpha, alpha_terms)});
-  }
-  return {grad_depth, alpha_terms};
-}
-
-void check_bias(const OptionalTensor& bias, const ConvShape& shape, const Tensor& input) {
-  if (bias) check_tensor("bias", *bias, {shape.out_channels}, input.scalar_type(), input);
-}
-
-Tensor run_forward(const OnDevice& backend, const ConvShape& shape, const Tensor& input,
-                   const TapWeights& taps, const OptionalTensor& weight, const OptionalTensor& bias,
-                   bool channels_last) {
+Tensor run_forward(const Conv& conv, const TapTensors& taps, const OptionalTensor& bias) {
+  const Tensor& input = conv.input;
+  const ScalarType type = input.scalar_type();
+  if (bias) check_tensor("bias", *bias, {conv.shape.out_channels}, type, input);
   const Tensor dense_bias = bias ? dense(*bias) : input;
-  Tensor output = allocate(output_sizes(shape), input.scalar_type(), input.device(), channels_last);
-  if (shape.geometry.batch > 0) {
-    backend->conv_forward({shape, view_of(input), weight ? view_of(*weight) : View{}, taps.data(),
-                           data_if(bias.has_value(), dense_bias), view_of(output), &taps.similarity,
-                           taps.pending()});
+  Tensor output = allocate(output_sizes(conv.shape), type, input.device(), conv.channels_last);
+  if (conv.shape.geometry.batch > 0) {
+    conv.backend->conv_forward({conv.shape, view_of(input), conv.weight_view(), taps.weights(),
+                                data_if(bias.has_value(), dense_bias), view_of(output)});
   }
   return output;
+}
+
+// Of the input, the tap weights, the weight and the bias.
+using Gradients = std::tuple<Tensor, Tensor, Tensor, Tensor>;
+
+Gradients run_backward(const Conv& conv, const TapTensors& taps, const Tensor& grad_output,
+                       bool want_input, bool want_taps, bool want_weight, bool want_bias) {
+  const Tensor& input = conv.input;
+  const ConvShape& shape = conv.shape;
+  const ScalarType type = input.scalar_type();
+  check_tensor("grad_output", grad_output, output_sizes(shape), type, input);
+  require(conv.weight || !want_weight, "want_weight is set, but weight is None");
+  const Tensor grad_input =
+      allocate_if(want_input, input.sizes().vec(), type, input, conv.channels_last);
+  const Tensor grad_taps =
+      allocate_if(want_taps, table_sizes(shape.geometry), table_type(shape.dtype), input);
+  Tensor grad_weight = conv.weight && want_weight ? torch::stable::empty_like(*conv.weight)
+                                                  : allocate({0}, type, input.device());
+  Tensor grad_bias = allocate_if(want_bias, {shape.out_channels}, type, input);
+  if (shape.geometry.batch > 0) {
+    conv.backend->conv_backward({shape, view_of(input), conv.weight_view(), taps.weights(),
+                                 view_of(grad_output), view_if(want_input, grad_input),
+                                 view_if(want_weight, grad_weight), data_if(want_taps, grad_taps),
+                                 data_if(want_bias, grad_bias)});
+  } else {
+    torch::stable::zero_(grad_weight);
+    torch::stable::zero_(grad_bias);
+  }
+  return {grad_input, grad_taps, grad_weight, grad_bias};
 }
 
 Tensor conv_forward(const Tensor& input, const Tensor& taps, const OptionalTensor& weight,
                     const OptionalTensor& bias, const Sizes& window, int64_t groups,
                     bool channels_last, bool allow_tf32) {
-  const ConvShape shape = checked_conv(input, weight, window, groups, allow_tf32);
-  check_bias(bias, shape, input);
-  return run_forward(OnDevice(input), shape, input, from_table(taps, shape, input), weight, bias,
-                     channels_last);
+  const Conv conv(input, weight, window, groups, channels_last, allow_tf32);
+  return run_forward(conv, from_table(conv, taps), bias);
 }
 
-// similarity and then conv_forward, in one call and where possible without a table.
-std::tuple<Tensor, Tensor> depth_conv_forward(const Tensor& input, const OptionalTensor& weight,
-                                              const OptionalTensor& bias, const Tensor& depth,
-                                              const OptionalTensor& alpha_tensor, double alpha,
-                                              std::optional<double> missing, const Sizes& window,
-                                              int64_t divisor, int64_t groups, bool channels_last,
-                                              bool allow_tf32, bool want_taps) {
-  const ConvShape shape = checked_conv(input, weight, window, groups, allow_tf32);
-  check_bias(bias, shape, input);
-  const OnDevice backend(input);
-  const TapWeights taps = for_conv(backend, shape, input, want_taps, depth, alpha_tensor, alpha,
-                                   missing, window, divisor);
-  return {
-      run_forward(backend, shape, input, taps, weight, bias, channels_last),
-      want_taps && taps.table ? *taps.table : allocate({0}, depth.scalar_type(), depth.device())};
+Gradients conv_backward(const Tensor& grad_output, const Tensor& input, const Tensor& taps,
+                        const OptionalTensor& weight, const Sizes& window, int64_t groups,
+                        bool channels_last, bool allow_tf32, bool want_input, bool want_taps,
+                        bool want_weight, bool want_bias) {
+  const Conv conv(input, weight, window, groups, channels_last, allow_tf32);
+  return run_backward(conv, from_table(conv, taps), grad_output, want_input, want_taps, want_weight,
+                      want_bias);
 }
 
-// The gradients of weight and bias, and what the back end is told so far.
-struct FilterGrads {
-  Tensor weight, bias;
-  ConvGradArgs args;
-
-  FilterGrads(const ConvShape& shape, const Tensor& grad_output, const Tensor& input,
-              const OptionalTensor& filter, bool want_weight, bool want_bias)
-      : weight(filter && want_weight ? torch::stable::empty_like(*filter)
-                                     : allocate({0}, input.scalar_type(), input.device())),
-        bias(allocate_if(want_bias, {shape.out_channels}, input.scalar_type(), input)),
-        args{} {
-    check_tensor("grad_output", grad_output, output_sizes(shape), input.scalar_type(), input);
-    require(filter || !want_weight, "want_weight is set, but weight is None");
-    args.shape = shape;
-    args.input = view_of(input);
-    args.weight = filter ? view_of(*filter) : View{};
-    args.grad_output = view_of(grad_output);
-    args.grad_weight = view_if(want_weight, weight);
-    args.grad_bias = data_if(want_bias, bias);
-  }
-
-  void run(const OnDevice& backend, const TapWeights& taps) {
-    if (taps.pending()) backend->similarity(taps.similarity);
-    args.taps = taps.data();
-    args.similarity = &taps.similarity;
-    if (args.shape.geometry.batch > 0) return backend->conv_backward(args);
-    torch::stable::zero_(weight);
-    torch::stable::zero_(bias);
-  }
-};
-
-std::tuple<Tensor, Tensor, Tensor, Tensor> conv_backward(
-    const Tensor& grad_output, const Tensor& input, const Tensor& taps,
-    const OptionalTensor& weight, const Sizes& window, int64_t groups, bool channels_last,
-    bool allow_tf32, bool want_input, bool want_taps, bool want_weight, bool want_bias) {
-  const ConvShape shape = checked_conv(input, weight, window, groups, allow_tf32);
-  const TapWeights table = from_table(taps, shape, input);
-  FilterGrads grads(shape, grad_output, input, weight, want_weight, want_bias);
-  const Tensor grad_input =
-      allocate_if(want_input, input.sizes().vec(), input.scalar_type(), input, channels_last);
-  const Tensor grad_taps =
-      allocate_if(want_taps, table_sizes(shape.geometry), taps.scalar_type(), input);
-  grads.args.grad_input = view_if(want_input, grad_input);
-  grads.args.grad_taps = data_if(want_taps, grad_taps);
-  grads.run(OnDevice(input), table);
-  return {grad_input, grad_taps, grads.weight, grads.bias};
+// These two are similarity and then the convolution, in one call and where possible without a
+// table.
+Tensor depth_conv_forward(const Tensor& input, const OptionalTensor& weight,
+                          const OptionalTensor& bias, const Tensor& depth,
+                          const OptionalTensor& alpha_tensor, double alpha,
+                          std::optional<double> missing, const Sizes& window, int64_t divisor,
+                          int64_t groups, bool channels_last, bool allow_tf32) {
+  const Conv conv(input, weight, window, groups, channels_last, allow_tf32);
+  return run_forward(conv, for_conv(conv, depth, alpha_tensor, alpha, missing, window, divisor),
+                     bias);
 }
 
-// The gradients of depth_conv_forward's weight and bias, where possible without a table.
-std::tuple<Tensor, Tensor> depth_filter_backward(const Tensor& grad_output, const Tensor& input,
-                                                 const Tensor& weight, const Tensor& depth,
-                                                 const OptionalTensor& alpha_tensor, double alpha,
-                                                 std::optional<double> missing, const Sizes& window,
-                                                 int64_t divisor, int64_t groups, bool allow_tf32,
-                                                 bool want_bias) {
-  const ConvShape shape = checked_conv(input, weight, window, groups, allow_tf32);
-  FilterGrads grads(shape, grad_output, input, weight, true, want_bias);
-  const OnDevice backend(input);
-  grads.run(backend, for_conv(backend, shape, input, false, depth, alpha_tensor, alpha, missing,
-                              window, divisor));
-  return {grads.weight, grads.bias};
+Gradients depth_conv_backward(const Tensor& grad_output, const Tensor& input,
+                              const OptionalTensor& weight, const Tensor& depth,
+                              const OptionalTensor& alpha_tensor, double alpha,
+                              std::optional<double> missing, const Sizes& window, int64_t divisor,
+                              int64_t groups, bool channels_last, bool allow_tf32, bool want_input,
+                              bool want_taps, bool want_weight, bool want_bias) {
+  const Conv conv(input, weight, window, groups, channels_last, allow_tf32);
+  return run_backward(conv, for_conv(conv, depth, alpha_tensor, alpha, missing, window, divisor),
+                      grad_output, want_input, want_taps, want_weight, want_bias);
 }
 
 std::string family(const Tensor& input, const OptionalTensor& weight, const Sizes& window,
@@ -243,7 +237,7 @@ void implement(torch::stable::detail::StableLibrary& library) {
   library.impl("conv_forward", TORCH_BOX(&conv_forward));
   library.impl("conv_backward", TORCH_BOX(&conv_backward));
   library.impl("depth_conv_forward", TORCH_BOX(&depth_conv_forward));
-  library.impl("depth_filter_backward", TORCH_BOX(&depth_filter_backward));
+  library.impl("depth_conv_backward", TORCH_BOX(&depth_conv_backward));
   library.impl("family", TORCH_BOX(&family));
 }
 
@@ -254,7 +248,7 @@ STABLE_TORCH_LIBRARY(daconv, library) {
       "similarity(Tensor depth, Tensor? alpha_tensor, float alpha, float? missing, int[] window, "
       "int divisor) -> Tensor");
   library.def(
-      "similarity_backward(Tensor grad_taps, Tensor taps, Tensor depth, Tensor? alpha_tensor, "
+      "similarity_backward(Tensor grad_taps, Tensor? taps, Tensor depth, Tensor? alpha_tensor, "
       "float alpha, float? missing, int[] window, bool want_depth, bool want_alpha) "
       "-> (Tensor, Tensor)");
   library.def(
@@ -267,11 +261,12 @@ STABLE_TORCH_LIBRARY(daconv, library) {
   library.def(
       "depth_conv_forward(Tensor input, Tensor? weight, Tensor? bias, Tensor depth, "
       "Tensor? alpha_tensor, float alpha, float? missing, int[] window, int divisor, int groups, "
-      "bool channels_last, bool allow_tf32, bool want_taps) -> (Tensor, Tensor)");
+      "bool channels_last, bool allow_tf32) -> Tensor");
   library.def(
-      "depth_filter_backward(Tensor grad_output, Tensor input, Tensor weight, Tensor depth, "
+      "depth_conv_backward(Tensor grad_output, Tensor input, Tensor? weight, Tensor depth, "
       "Tensor? alpha_tensor, float alpha, float? missing, int[] window, int divisor, int groups, "
-      "bool allow_tf32, bool want_bias) -> (Tensor, Tensor)");
+      "bool channels_last, bool allow_tf32, bool want_input, bool want_taps, bool want_weight, "
+      "bool want_bias) -> (Tensor, Tensor, Tensor, Tensor)");
   library.def(
       "family(Tensor input, Tensor? weight, int[] window, int groups, bool allow_tf32) -> str");
 }

@@ -95,10 +95,10 @@ struct SimilarityArgs {
 };
 
 struct SimilarityGradArgs {
-  SimilarityArgs forward;  // `taps` holds the forward result
+  SimilarityArgs forward;  // `taps` holds the forward result, or is null if there is no divisor
   const void* grad_taps;
-  void* grad_depth;   // shaped as depth, or null
-  void* alpha_terms;  // (batch, out rows, out columns), summing to alpha's gradient, or null
+  void* grad_depth;  // shaped as depth, or null
+  void* grad_alpha;  // one element, or null
 };
 
 struct ConvShape {
@@ -112,28 +112,34 @@ struct ConvShape {
   DACONV_HOST_DEVICE int group_outputs() const { return out_channels / groups; }
 };
 
+// Where a convolution gets its tap weights: from a table, from depth (see Backend::reads_depth), or
+// with both, from a table that the back end has yet to fill from depth.
+struct TapWeights {
+  const void* table;
+  const SimilarityArgs* similarity;
+
+  [[nodiscard]] bool is_pending() const { return table && similarity; }
+};
+
 // Tap tables are contiguous, in float64 for float64 input and in float32 otherwise. Without a
 // weight the call is pooling: depthwise, with a filter of ones. Results are dense, in NCHW or
 // channels-last order (grad_weight in any order), and arrive uninitialised. The batch is not empty.
 struct ConvArgs {
   ConvShape shape;
   View input, weight;
-  const void* taps;
+  TapWeights taps;
   const void* bias;  // contiguous, or null
   View output;
-  const SimilarityArgs* similarity = nullptr;     // stands in for null `taps`: see Backend
-  const SimilarityArgs* pending_table = nullptr;  // if set, `taps` has still to be filled from it
 };
 
 struct ConvGradArgs {
   ConvShape shape;
   View input, weight;
-  const void* taps;
+  TapWeights taps;
   View grad_output;
   View grad_input, grad_weight;
   void* grad_taps;
   void* grad_bias;
-  const SimilarityArgs* similarity = nullptr;
 };
 
 }  // namespace daconv

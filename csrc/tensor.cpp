@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "require.h"
+#include "scratch_memory.h"
 
 namespace daconv {
 
@@ -40,6 +41,13 @@ Tensor allocate(const Sizes& sizes, ScalarType type, const torch::stable::Device
                                   " tensor of shape ", sizes));
   }
   return Tensor(handle);
+}
+
+std::shared_ptr<void> allocate_bytes(int64_t bytes, int gpu) {
+  using torch::headeronly::DeviceType;
+  const torch::stable::Device device(gpu == kOnHost ? DeviceType::CPU : DeviceType::CUDA, gpu);
+  const auto tensor = std::make_shared<Tensor>(allocate({bytes}, ScalarType::Byte, device));
+  return {tensor, tensor->data_ptr()};
 }
 
 Tensor dense(const Tensor& tensor) {

@@ -39,10 +39,10 @@ def run_kernel(op: Callable[..., Any], *args: Any) -> Any:
         raise
 
 
-def _with_gradients(op: Any, differentiable: Callable[..., Any]) -> Callable[..., Any]:
+def with_gradients(
+    op: Any, differentiable: Callable[..., Any], plain: Callable[..., Any]
+) -> Callable[..., Any]:
     """Registers the operator's autograd kernel. Returns a quicker way to call the operator."""
-    name = op.name().removeprefix("daconv::")
-    plain = getattr(_plain, name)
 
     def autograd_kernel(*args: Any) -> Any:
         if needs_plain_form(args[0]):
@@ -57,13 +57,13 @@ def _with_gradients(op: Any, differentiable: Callable[..., Any]) -> Callable[...
             return op(*args)
         return autograd_kernel(*args)
 
-    library.impl(name, autograd_kernel, "Autograd")
+    library.impl(op.name().removeprefix("daconv::"), autograd_kernel, "Autograd")
     return call
 
 
 def table_gradients(
     grad_taps: Tensor,
-    taps: Tensor,
+    taps: Tensor | None,
     depth: Tensor,
     alpha_tensor: Tensor | None,
     options: Sequence[Any],
@@ -72,11 +72,12 @@ def table_gradients(
     """The gradients of depth and alpha. `options` are similarity's other arguments."""
     *options, divisor = options
     if divisor != NO_DIVISOR:
+        taps = similarity(depth, alpha_tensor, *options, divisor) if taps is None else taps
         grad_taps = grad_taps - (grad_taps * taps).sum(1, keepdim=True)
-    grad_depth, alpha_terms = similarity_backward(
+    grad_depth, grad_alpha = similarity_backward(
         grad_taps, taps, depth, alpha_tensor, *options, *wanted
     )
-    return grad_depth if wanted[0] else None, alpha_terms.sum() if wanted[1] else None
+    return grad_depth if wanted[0] else None, grad_alpha if wanted[1] else None
 
 
 def conv_gradients(
@@ -154,7 +155,9 @@ class WeightedConvGradients(Function):
         return (*grads, *(None,) * 8)
 
 
-similarity = _with_gradients(_SIMILARITY, DepthSimilarity.apply)
-similarity_backward = _with_gradients(_SIMILARITY_BACKWARD, _plain.similarity_backward)
-conv_forward = _with_gradients(_CONV_FORWARD, WeightedConv.apply)
-conv_backward = _with_gradients(_CONV_BACKWARD, WeightedConvGradients.apply)
+similarity = with_gradients(_SIMILARITY, DepthSimilarity.apply, _plain.similarity)
+similarity_backward = with_gradients(
+    _SIMILARITY_BACKWARD, _plain.similarity_backward, _plain.similarity_backward
+)
+conv_forward = with_gradients(_CONV_FORWARD, WeightedConv.apply, _plain.conv_forward)
+conv_backward = with_gradients(_CONV_BACKWARD, WeightedConvGradients.apply, _plain.conv_backward)

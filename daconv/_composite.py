@@ -67,10 +67,8 @@ def filter_operands(
     return input, weight, bias
 
 
-def conv_options(
-    input: Tensor, weight: Tensor | None, window: Window, groups: int
-) -> tuple[Window, int, bool, bool]:
-    return window, groups, wants_channels_last(input, weight), tf32_allowed()
+def conv_options(input: Tensor, weight: Tensor | None, groups: int) -> tuple[int, bool, bool]:
+    return groups, wants_channels_last(input, weight), tf32_allowed()
 
 
 @_composite("Tensor depth, Tensor? alpha_tensor, float alpha, float? missing, int[] window")
@@ -87,8 +85,8 @@ def weighted_conv2d(
 ) -> Any:
     input, weight, bias = filter_operands(input, weight, bias)
     taps = taps.to(table_dtype(input.dtype))
-    options = conv_options(input, weight, window, groups)
-    return _autograd.conv_forward(input, taps, weight, bias, *options)
+    options = conv_options(input, weight, groups)
+    return _autograd.conv_forward(input, taps, weight, bias, window, *options)
 
 
 @_composite(
@@ -114,12 +112,5 @@ def depth_aware(
         input, weight, bias = filter_operands(input, weight, bias)
     least = table_dtype(input.dtype)
     depth, alpha_tensor, missing = table_operands(depth, alpha_tensor, missing, least)
-    return similarity_and_conv(
-        input,
-        weight,
-        bias,
-        depth,
-        alpha_tensor,
-        (alpha, missing, window, divisor),
-        conv_options(input, weight, window, groups),
-    )
+    options = (alpha, missing, window, divisor, *conv_options(input, weight, groups))
+    return similarity_and_conv(input, weight, bias, depth, alpha_tensor, options)

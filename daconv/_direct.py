@@ -57,7 +57,8 @@ def backward(
         batch,
         taps.to(dtype),
         filters,
-        *_composite.conv_options(batch, filters, window, 1),
+        window,
+        *_composite.conv_options(batch, filters, 1),
         *(True,) * 4,
     )
     grad_depth, _ = _autograd.similarity_backward(

@@ -41,12 +41,15 @@ def _fake_similarity(
 
 
 def _fake_similarity_backward(
-    grad_taps: Tensor, taps: Tensor, depth: Tensor, alpha_tensor: Tensor | None, *options: Any
+    grad_taps: Tensor,
+    taps: Tensor | None,
+    depth: Tensor,
+    alpha_tensor: Tensor | None,
+    *options: Any,
 ) -> tuple[Tensor, Tensor]:
     _check_one_device(grad_taps, taps, depth, alpha_tensor)
     want_depth, want_alpha = options[-2:]
-    terms_shape = (taps.size(0), *taps.shape[2:])
-    return _empty(depth, depth.shape, want_depth), _empty(depth, terms_shape, want_alpha)
+    return _empty(depth, depth.shape, want_depth), _empty(depth, (), want_alpha)
 
 
 def _fake_conv_forward(
@@ -80,19 +83,18 @@ def _fake_conv_backward(
 
 def _fake_depth_conv_forward(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any
-) -> tuple[Tensor, Tensor]:
-    *table_arguments, groups, channels_last, allow_tf32, want_taps = rest
-    taps = _fake_similarity(*table_arguments)
+) -> Tensor:
+    *table_arguments, groups, channels_last, allow_tf32 = rest
     options = (table_arguments[-2], groups, channels_last, allow_tf32)
-    output = _fake_conv_forward(input, taps, weight, bias, *options)
-    return output, _empty(taps, taps.shape, want_taps)
+    return _fake_conv_forward(input, _fake_similarity(*table_arguments), weight, bias, *options)
 
 
-def _fake_depth_filter_backward(
-    grad_output: Tensor, input: Tensor, weight: Tensor, depth: Tensor, *rest: Any
-) -> tuple[Tensor, Tensor]:
-    _check_one_device(grad_output, input, weight, depth, rest[0])
-    return torch.empty_like(weight), _empty(input, grad_output.shape[1:2], rest[-1])
+def _fake_depth_conv_backward(
+    grad_output: Tensor, input: Tensor, weight: Tensor | None, *rest: Any
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    depth, alpha_tensor, alpha, missing, window, divisor, *options = rest
+    taps = _fake_similarity(depth, alpha_tensor, alpha, missing, window, divisor)
+    return _fake_conv_backward(grad_output, input, taps, weight, window, *options)
 
 
 for _fake in (
@@ -101,7 +103,7 @@ for _fake in (
     _fake_conv_forward,
     _fake_conv_backward,
     _fake_depth_conv_forward,
-    _fake_depth_filter_backward,
+    _fake_depth_conv_backward,
 ):
     torch.library.register_fake(_fake.__name__.replace("_fake_", "daconv::"), _fake, lib=library)
 
@@ -111,24 +113,20 @@ def _product_flops(output: torch.Size, weight: torch.Size | None) -> int:
     return 0 if weight is None else 2 * math.prod(output) * math.prod(weight[1:])
 
 
-def _forward_flops(*args: Any, out_shape: torch.Size) -> int:
-    return _product_flops(out_shape, args[2])
+def _register_flops(forward: Any, backward: Any, weight_place: int) -> None:
+    """`weight_place` is among the forward arguments. Backward has grad_output before those."""
+
+    def forward_flops(*args: Any, out_shape: torch.Size) -> int:
+        return _product_flops(out_shape, args[weight_place])
+
+    def backward_flops(*args: Any, out_shape: object) -> int:
+        want_input, want_taps, want_weight, _ = args[-4:]
+        products = sum((want_input, want_taps, want_weight))
+        return _product_flops(args[0], args[weight_place + 1]) * products
+
+    register_flop_formula(forward)(forward_flops)
+    register_flop_formula(backward)(backward_flops)
 
 
-def _backward_flops(*args: Any, out_shape: object) -> int:
-    want_input, want_taps, want_weight, _ = args[-4:]
-    return _product_flops(args[0], args[3]) * sum((want_input, want_taps, want_weight))
-
-
-def _depth_forward_flops(*args: Any, out_shape: tuple[torch.Size, ...]) -> int:
-    return _product_flops(out_shape[0], args[1])
-
-
-def _filter_backward_flops(*args: Any, out_shape: object) -> int:
-    return _product_flops(args[0], args[2])
-
-
-register_flop_formula(torch.ops.daconv.depth_conv_forward)(_depth_forward_flops)
-register_flop_formula(torch.ops.daconv.depth_filter_backward)(_filter_backward_flops)
-register_flop_formula(torch.ops.daconv.conv_forward)(_forward_flops)
-register_flop_formula(torch.ops.daconv.conv_backward)(_backward_flops)
+_register_flops(torch.ops.daconv.conv_forward, torch.ops.daconv.conv_backward, 2)
+_register_flops(torch.ops.daconv.depth_conv_forward, torch.ops.daconv.depth_conv_backward, 1)

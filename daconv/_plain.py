@@ -100,7 +100,7 @@ def similarity(
 
 def similarity_backward(
     grad_taps: Tensor,
-    taps: Tensor,
+    taps: Tensor | None,
     depth: Tensor,
     alpha_tensor: Tensor | None,
     alpha: float,
@@ -109,9 +109,11 @@ def similarity_backward(
     want_depth: bool,
     want_alpha: bool,
 ) -> tuple[Tensor, Tensor]:
+    if taps is None:
+        taps = similarity(depth, alpha_tensor, alpha, missing, window, NO_DIVISOR)
     differences = _differences(depth, missing, window)
     grad_exponents = grad_taps * taps
-    grad_depth, alpha_terms = depth.new_empty(0), depth.new_empty(0)
+    grad_depth, grad_alpha = depth.new_empty(0), depth.new_empty(0)
     if want_depth:
         pulls = grad_exponents * differences.sign() * _alpha(alpha_tensor, alpha, depth)
         grad_depth = _fold(pulls[:, None], window, depth.shape)[:, 0]
@@ -123,8 +125,8 @@ def similarity_backward(
         centres[:, _centre(rows), _centre(columns)] = pulls.sum(1)
         grad_depth = grad_depth - _crop(centres, window)
     if want_alpha:
-        alpha_terms = -(grad_exponents * differences.abs()).sum(1)
-    return grad_depth, alpha_terms
+        grad_alpha = -(grad_exponents * differences.abs()).sum()
+    return grad_depth, grad_alpha
 
 
 def _columns(input: Tensor, window: Window) -> Tensor:

@@ -72,10 +72,9 @@ def _conv2d(
 ) -> Tensor:
     options = (stride, padding, dilation, groups, padding_mode, missing)
     signature = _repeats.signature_of(input, depth, weight, bias, alpha, options)
-    if signature is not None:
-        output: Tensor | None = _repeats.repeat(signature, input, depth, weight, bias)
-        if output is not None:
-            return output
+    repeated = _repeats.repeat(signature, input, depth, weight, bias, alpha) if signature else None
+    if repeated is not None:
+        return repeated
 
     batch = batched_input(input)
     unbatched = batch is not input
@@ -88,11 +87,13 @@ def _conv2d(
         batch = pad(batch, window, padding_mode)
         depth = pad(depth.unsqueeze(1), window, padding_mode).squeeze(1).to(depth.dtype)
         window = without_padding(window)
-    output = _composite.depth_aware(
+    output: Tensor = _composite.depth_aware(
         batch, depth, weight, bias, alpha_tensor, alpha, missing, window, groups, NO_DIVISOR
     )
     if signature is not None and batch is input:
-        _repeats.remember(signature, input, depth, weight, alpha, missing, window, groups)
+        _repeats.remember(
+            signature, input, depth, weight, groups, (alpha, missing, window, NO_DIVISOR)
+        )
     return output.squeeze(0) if unbatched else output
 
 
@@ -109,13 +110,24 @@ def depth_aware_avg_pool2d(
     missing: float | None = None,
 ) -> Tensor:
     """F.avg_pool2d as a weighted mean, with the tap weights of `depth_aware_conv2d`."""
+    options = ("pool", kernel_size, stride, padding, ceil_mode, count_include_pad, missing)
+    signature = _repeats.signature_of(input, depth, None, None, alpha, options)
+    repeated = _repeats.repeat(signature, input, depth, None, None, alpha) if signature else None
+    if repeated is not None:
+        return repeated
+
     batch = batched_input(input)
     depth = batched_depth(depth, input)
     window = pool_window(kernel_size, stride, padding, ceil_mode)
     divisor = IMAGE_AND_PADDING if count_include_pad else IMAGE_ONLY
-    output = _composite.depth_aware(
-        batch, depth, None, None, *split_alpha(alpha), checked_missing(missing), window, 0, divisor
+    alpha_tensor, alpha = split_alpha(alpha)
+    missing = checked_missing(missing)
+    output: Tensor = _composite.depth_aware(
+        batch, depth, None, None, alpha_tensor, alpha, missing, window, 0, divisor
     )
+    if signature is not None and batch is input:
+        table_options = (alpha, missing, window, divisor)
+        _repeats.remember(signature, input, depth, None, input.size(1), table_options)
     return output if batch is input else output.squeeze(0)
 
 

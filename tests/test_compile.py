@@ -127,7 +127,7 @@ def test_transforms_inside_a_compiled_function(device):
         "conv_forward",
         "conv_backward",
         "depth_conv_forward",
-        "depth_filter_backward",
+        "depth_conv_backward",
         "depth_aware",
     ],
 )
@@ -142,32 +142,21 @@ def test_opcheck(device, name, pooling):
     grad_output = random(2, 4, *taps.shape[2:])
     table, conv = (alpha, 0.0, None, window), (window, groups, pooling, False)
     wanted = (True, True, not pooling, not pooling)
+    fused = (depth, *table, int(pooling), *conv[1:])
     arguments = {
         "similarity": (depth, *table, int(pooling)),
-        "similarity_backward": (grad_taps, taps, depth, *table, True, not pooling),
+        "similarity_backward": (
+            grad_taps,
+            taps if pooling else None,
+            depth,
+            *table,
+            True,
+            not pooling,
+        ),
         "conv_forward": (input, taps, weight, bias, *conv),
         "conv_backward": (grad_output, input, taps, weight, *conv, *wanted),
-        "depth_conv_forward": (
-            input,
-            weight,
-            bias,
-            depth,
-            *table,
-            int(pooling),
-            *conv[1:],
-            pooling,
-        ),
-        "depth_filter_backward": (
-            grad_output,
-            input,
-            random(4, 2, 3, 2),
-            depth,
-            *table,
-            0,
-            2,
-            False,
-            pooling,
-        ),
+        "depth_conv_forward": (input, weight, bias, *fused),
+        "depth_conv_backward": (grad_output, input, weight, *fused, *wanted),
         "depth_aware": (input, depth, weight, bias, *table, groups, int(pooling), False),
     }[name]
     results = torch.library.opcheck(getattr(torch.ops.daconv, name).default, arguments)

@@ -29,7 +29,7 @@ OPERATORS = [
     "conv_forward",
     "conv_backward",
     "depth_conv_forward",
-    "depth_filter_backward",
+    "depth_conv_backward",
 ]
 REFUSALS = (ValueError, TypeError, RuntimeError)
 

@@ -136,7 +136,7 @@ def test_the_profiler_shows_readable_names(device):
     network, inputs = Network().to(device), scene(device)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
         loss(network(*inputs)).backward()
-    operators = ("depth_conv_forward", "conv_backward", "similarity_backward")
+    operators = ("depth_conv_forward", "depth_conv_backward", "similarity_backward")
     names = {"DepthAware", "DepthAwareBackward", *(f"daconv::{name}" for name in operators)}
     assert names <= {event.name for event in profiler.events()}
 
@@ -215,18 +215,15 @@ def test_padding_modes_give_the_same_bits_every_time(device, mode):
     assert all(all(map(torch.equal, first, other)) for other in others)
 
 
-@pytest.mark.parametrize(
-    ("channels", "kernel", "saved"), [(3, 3, False), (64, 7, False), (64, 3, True)]
-)
-def test_a_table_is_saved_only_if_small_beside_the_input(device, channels, kernel, saved):
-    layer = daconv.DepthAwareConv2d(channels, 4, kernel, padding="same", device=device)
-    input, depth = torch.randn(2, channels, 9, 12, device=device), scene(device)[1]
+def test_only_the_arguments_are_saved_for_backward(device):
+    layer = daconv.DepthAwareConv2d(64, 4, 3, padding="same", device=device)
+    input, depth = torch.randn(2, 64, 9, 12, device=device), scene(device)[1]
     shapes = []
     with torch.autograd.graph.saved_tensors_hooks(
         lambda t: shapes.append(t.shape) or t, lambda t: t
     ):
         output = layer(input, depth)
-    assert ((2, kernel**2, 9, 12) in shapes) == saved
+    assert shapes == [input.shape, layer.weight.shape, (2, 9, 12)]
     results = output, definition.conv(input, depth, layer.weight, layer.bias, padding="same")
     assert_close(*(torch.autograd.grad(loss([r]), (depth, layer.weight)) for r in results))
 

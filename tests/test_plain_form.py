@@ -30,6 +30,7 @@ def test_each_plain_operator_equals_its_kernel(device, window, divisor):
     table = (depth[:, 0], depth.new_tensor(3.0), 0.0, 0.0, window)
     taps = both("similarity", *table, divisor)
     both("similarity_backward", torch.randn_like(taps), taps, *table, True, True)
+    both("similarity_backward", torch.randn_like(taps), None, *table, True, True)
 
     weight = None if divisor else torch.randn(6, 8, *window[:2]).to(input)
     bias = None if divisor else torch.randn(6).to(input)

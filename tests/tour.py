@@ -27,6 +27,9 @@ DENSE = [
     Case(shape=(2, 5, 9, 11), out_channels=10, groups=5, kernel=(2, 3), dilation=2, offset=1),
     Case(shape=(2, 32, 9, 11), out_channels=32, groups=8, bias=False),
     Case(shape=(1, 328, 7, 9), out_channels=136),  # few tiles, so their channels are split
+    Case(shape=(1, 264, 6, 9), out_channels=96),  # the same with the weight read in place
+    # Whole tiles of the input gradient that no tap reaches.
+    Case(shape=(1, 8, 13, 270), out_channels=32, stride=(2, 1), dilation=(4, 1), padding=0),
 ]
 SHAPES = {
     "stem": [
@@ -35,8 +38,10 @@ SHAPES = {
         Case(shape=(1, 4, 20, 25), out_channels=130, kernel=4, stride=4, padding=0, bias=False),
         Case(shape=(3, 1, 9, 11), out_channels=7, kernel=5, padding=4, dilation=2, offset=1),
         # With a table and without, in the forward pass and the weight gradient.
-        Case("weighted", shape=(2, 3, 12, 14), out_channels=24, wanted=("weight", "bias")),
-        Case(shape=(2, 3, 12, 14), out_channels=24, wanted=("weight", "bias")),
+        Case("weighted", shape=(2, 3, 12, 40), out_channels=24, wanted=("weight", "bias")),
+        Case(shape=(2, 3, 12, 40), out_channels=72, wanted=("weight", "bias")),
+        # Tiles of fewer rows, and more sets of taps than a block has warps.
+        Case(shape=(1, 2, 60, 70), out_channels=16, kernel=(9, 8), stride=(7, 5), padding=4),
     ],
     "depthwise": [
         Case(shape=(2, 40, 19, 24), out_channels=40, groups=40),

@@ -36,6 +36,10 @@ void backward(const ConvGradArgs& a) {
   }
 }
 
+void fill_if_pending(const TapWeights& taps) {
+  if (taps.is_pending()) cpu_backend().similarity(*taps.similarity);
+}
+
 template <typename Call>
 void with_sum_type(DType dtype, const Call& call) {
   return dtype == DType::kFloat64 ? call(double{}) : call(float{});
@@ -55,11 +59,12 @@ const Backend& cpu_backend() {
                       [&](auto real) { cpu::similarity_backward<decltype(real)>(a); });
       },
       [](const ConvArgs& a) {
-        if (a.pending_table) cpu_backend().similarity(*a.pending_table);
+        cpu::fill_if_pending(a.taps);
         with_sum_type(a.shape.dtype,
                       [&](auto real) { cpu::run<decltype(real)>(cpu::forward_pass(a)); });
       },
       [](const ConvGradArgs& a) {
+        cpu::fill_if_pending(a.taps);
         with_sum_type(a.shape.dtype, [&](auto real) { cpu::backward<decltype(real)>(a); });
       },
       [](const ConvShape& /*shape*/) { return std::string("cpu"); }};

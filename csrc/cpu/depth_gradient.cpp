@@ -1,7 +1,9 @@
 // From the tap table's gradient to those of depth and alpha. Each task owns one row of a result.
 #include <algorithm>
+#include <numeric>
 
 #include "cpu/primitives.h"
+#include "cpu/scratch.h"
 #include "cpu/strips.h"
 #include "cpu/table_terms.h"
 #include "similarity_rules.h"
@@ -108,6 +110,13 @@ void alpha_row(const SimilarityGradArgs& args, int sample, int y, Real* sums) {
 template <typename Real>
 void similarity_backward(const SimilarityGradArgs& args) {
   const Geometry& g = args.forward.geometry;
+  if (!args.forward.taps) {
+    const Scratch<Real> table(int64_t{g.out_pixels()} * g.taps());
+    SimilarityGradArgs with_table = args;
+    with_table.forward.taps = table.data();
+    similarity<Real>(with_table.forward);
+    return similarity_backward<Real>(with_table);
+  }
   const auto fill_rows = [&](void* result, int height, int width, const auto& fill_row) {
     if (!result) return;
     share_tasks(int64_t{g.batch} * height, table_threads(g), [&](Tasks& tasks) {
@@ -119,7 +128,11 @@ void similarity_backward(const SimilarityGradArgs& args) {
     });
   };
   fill_rows(args.grad_depth, g.y.in, g.x.in, depth_row<Real>);
-  fill_rows(args.alpha_terms, g.y.out, g.x.out, alpha_row<Real>);
+  if (!args.grad_alpha) return;
+  const Scratch<Real> terms(g.out_pixels());
+  fill_rows(terms.data(), g.y.out, g.x.out, alpha_row<Real>);
+  *static_cast<Real*>(args.grad_alpha) =
+      static_cast<Real>(std::reduce(terms.data(), terms.data() + g.out_pixels(), 0.0));
 }
 
 template void similarity_backward<float>(const SimilarityGradArgs&);

@@ -58,7 +58,7 @@ Pass forward_pass(const ConvArgs& args) {
           {args.weight, s.dtype},
           s.group_outputs() * args.weight.n,
           channel_image(args.bias, s.dtype),
-          table_image(args.taps, g, s.dtype),
+          table_image(args.taps.table, g, s.dtype),
           g.x.kernel,
           false};
 }

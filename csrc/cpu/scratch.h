@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "params.h"
+#include "scratch_memory.h"
 
 namespace daconv::cpu {
 
@@ -23,32 +24,17 @@ constexpr int64_t padded_stride(int64_t count) {
   return (lines % 8 == 0 ? lines + 1 : lines) * kLine<Real>;
 }
 
-// From PyTorch's allocator, which aligns it to a cache line and shows it to the profiler.
-class Memory {
- public:
-  explicit Memory(int64_t bytes);
-
-  void* data() const { return data_; }
-
- private:
-  struct Release {
-    void operator()(void* tensor) const;
-  };
-
-  std::unique_ptr<void, Release> owner_;
-  void* data_ = nullptr;
-};
-
 // Has a spare cache line at the end, for vectors that overhang.
 template <typename Real>
 class Scratch {
  public:
   // Uninitialised.
   explicit Scratch(int64_t count)
-      : size_(count + kLine<Real>), memory_(size_ * static_cast<int64_t>(sizeof(Real))) {}
+      : size_(count + kLine<Real>),
+        memory_(allocate_bytes(size_ * static_cast<int64_t>(sizeof(Real)), kOnHost)) {}
   Scratch(int64_t count, Real value) : Scratch(count) { fill(value); }
 
-  Real* data() const { return static_cast<Real*>(memory_.data()); }
+  Real* data() const { return static_cast<Real*>(memory_.get()); }
   void fill(Real value) const {
     // Compilers find memset only for a constant.
     if (value == 0) {
@@ -60,7 +46,7 @@ class Scratch {
 
  private:
   int64_t size_;
-  Memory memory_;
+  std::shared_ptr<void> memory_;
 };
 
 }  // namespace daconv::cpu

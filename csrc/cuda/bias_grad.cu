@@ -1,6 +1,4 @@
 // The bias gradient on its own, for calls in which no weight-gradient kernel carries it.
-#include <algorithm>
-
 #include "cuda/device.cuh"
 #include "cuda/kernels.h"
 #include "cuda/reduce.h"

@@ -2,6 +2,7 @@
 
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
 #include <torch/csrc/stable/c/shim.h>
+#include <torch/headeronly/util/shim_utils.h>
 
 #include <limits>
 #include <map>
@@ -9,7 +10,6 @@
 #include <utility>
 
 #include "require.h"
-#include "tensor.h"
 
 namespace daconv {
 namespace {
@@ -55,12 +55,6 @@ void check_cuda(cudaError_t status) {
   throw std::runtime_error(
       join("daconv: CUDA error: ", cudaGetErrorString(status),
            other_gpu ? ". It was built for another GPU: run `python -m daconv doctor`." : ""));
-}
-
-Scratch::Scratch(const Gpu& gpu, int64_t bytes) {
-  const torch::stable::Device device(torch::headeronly::DeviceType::CUDA, gpu.index);
-  const auto tensor = std::make_shared<Tensor>(allocate({bytes}, ScalarType::Byte, device));
-  memory_ = std::shared_ptr<void>(tensor, tensor->data_ptr());
 }
 
 void launch_untyped(const Gpu& gpu, const void* kernel, const Grid& grid, const void* params) {

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "family.h"
+#include "scratch_memory.h"
 
 namespace daconv {
 
@@ -28,11 +29,10 @@ void* current_blas_handle();
 
 void check_cuda(cudaError_t status);
 
-// Memory from PyTorch's allocator, which keeps it safe for work already queued on the stream.
 class Scratch {
  public:
   Scratch() = default;
-  Scratch(const Gpu& gpu, int64_t bytes);
+  Scratch(const Gpu& gpu, int64_t bytes) : memory_(allocate_bytes(bytes, gpu.index)) {}
 
   template <typename T>
   [[nodiscard]] T* as() const {

@@ -7,10 +7,12 @@
 namespace daconv {
 namespace {
 
-ChannelsLast input_pixels(const Gpu& gpu, Family family, const ConvShape& shape,
-                          const View& input) {
-  const int run = family == Family::kStem ? kStemChannels : vector_size(shape.dtype);
-  return {gpu, input, input_extent(shape), shape.dtype, run};
+bool uses_tensor_cores(Family family) {
+  return family != Family::kDepthwise && family != Family::kGather;
+}
+
+void fill_if_pending(const Gpu& gpu, const TapWeights& taps) {
+  if (taps.is_pending()) similarity_forward(gpu, *taps.similarity);
 }
 
 void conv_forward(const ConvArgs& args) {
@@ -18,12 +20,10 @@ void conv_forward(const ConvArgs& args) {
   const Family family = choose_family(args.shape, gpu.runs);
   const Pass pass = forward_pass(args);
   if (family == Family::kDepthwise) return depthwise_convolve(gpu, pass);
-  if (args.pending_table && (family == Family::kGather || family == Family::kStem)) {
-    similarity_forward(gpu, *args.pending_table);
-  }
+  fill_if_pending(gpu, args.taps);
   if (family == Family::kGather) return gather_convolve(gpu, pass);
-  const ChannelsLast input = input_pixels(gpu, family, args.shape, args.input);
-  if (family == Family::kStem) return stem_forward(gpu, args, input.pixels());
+  if (family == Family::kStem) return stem_forward(gpu, pass);
+  const ChannelsLast input(gpu, args.input, input_extent(args.shape), args.shape.dtype);
   dense_convolve(gpu, family, pass, input.pixels());
 }
 
@@ -53,12 +53,12 @@ void tensor_core_backward(const Gpu& gpu, Family family, const ConvGradArgs& arg
   }
   if (!args.grad_taps && !args.grad_weight.data) return;
 
-  const ChannelsLast input = input_pixels(gpu, family, shape, args.input);
   if (stem) {
-    if (args.grad_taps) stem_tap_grad(gpu, args, input.pixels(), grad_pixels);
-    if (args.grad_weight.data) stem_weight_grad(gpu, args, input.pixels(), grad_pixels);
+    if (args.grad_taps) stem_tap_grad(gpu, args, grad_pixels);
+    if (args.grad_weight.data) stem_weight_grad(gpu, args, grad_pixels);
     return;
   }
+  const ChannelsLast input(gpu, args.input, input_extent(shape), shape.dtype);
   if (args.grad_taps) dense_tap_grad(gpu, family, args, input.pixels(), grad_pixels);
   if (!weight_reads_pixels) grad.reset();
   if (args.grad_weight.data) dense_weight_grad(gpu, family, args, input.pixels(), grad_pixels);
@@ -67,8 +67,8 @@ void tensor_core_backward(const Gpu& gpu, Family family, const ConvGradArgs& arg
 void conv_backward(const ConvGradArgs& args) {
   const Gpu gpu = current_gpu();
   const Family family = choose_family(args.shape, gpu.runs);
-  const bool strided = family == Family::kDepthwise || family == Family::kGather;
-  (strided ? strided_backward : tensor_core_backward)(gpu, family, args);
+  if (family != Family::kDepthwise || !args.grad_input.data) fill_if_pending(gpu, args.taps);
+  (uses_tensor_cores(family) ? tensor_core_backward : strided_backward)(gpu, family, args);
   if (args.grad_bias && !args.grad_weight.data) bias_grad(gpu, args);
 }
 
@@ -82,7 +82,7 @@ const Backend& cuda_backend() {
       conv_backward,
       [](const ConvShape& shape) { return name_of(choose_family(shape, current_gpu().runs)); },
       [](const ConvShape& shape) {
-        return choose_family(shape, current_gpu().runs) == Family::kStem;
+        return uses_tensor_cores(choose_family(shape, current_gpu().runs));
       }};
   return kBackend;
 }

@@ -89,10 +89,9 @@ DACONV_DEVICE Real<T> unpack(const uint32_t* words, int index) {
   } else if constexpr (std::is_same_v<T, Half>) {
     const auto pair = bits_as<__half2>(words[index / 2]);
     return index % 2 == 0 ? __low2float(pair) : __high2float(pair);
-  } else if constexpr (std::is_same_v<T, float>) {
-    return __uint_as_float(words[index]);
   } else {
-    return bits_as<double>(make_uint2(words[2 * index], words[2 * index + 1]));
+    static_assert(std::is_same_v<T, float>);
+    return __uint_as_float(words[index]);
   }
 }
 

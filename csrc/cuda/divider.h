@@ -38,4 +38,22 @@ class Divider {
   int shift_ = 0;
 };
 
+struct Position {
+  int sample, y, x;
+};
+
+// Pixels are numbered over (sample, y, x). Those past the end get a sample past the batch.
+struct Raster {
+  Divider by_height, by_width;
+
+  Raster() = default;
+  Raster(int height, int width) : by_height(height), by_width(width) {}
+
+  [[nodiscard]] DACONV_HOST_DEVICE Position locate(int pixel) const {
+    const int column = by_width.peel(pixel);
+    const int row = by_height.peel(pixel);
+    return {pixel, row, column};
+  }
+};
+
 }  // namespace daconv

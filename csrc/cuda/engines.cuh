@@ -38,6 +38,12 @@ struct Sm90 {
     ptx::expect_bytes(barrier, bytes);
     ptx::copy_bulk(to, from, bytes, barrier);
   }
+  static DACONV_DEVICE void fetch_filter_box(uint32_t to, const void* map, int depth, int span,
+                                             int bytes, uint32_t barrier) {
+    if (!leads()) return;
+    ptx::expect_bytes(barrier, bytes);
+    ptx::copy_filter_box(to, map, depth, span, barrier);
+  }
   static DACONV_DEVICE void end_fetch(uint32_t barrier) { ptx::arrive(barrier); }
 
   // The same after ordinary stores as well.
@@ -59,8 +65,9 @@ struct Sm90 {
   }
 
   // Starts sums += a * tile, from the tile's step `first_step` on. `a` stays in use until a wait.
-  // `panel_bytes` is given only for a transposed tile.
-  template <typename T, bool kTransposed = false, int kSlabs, int kCount, int kSteps>
+  // `panel_bytes` is given only for a transposed tile. Without kAdds the sums are overwritten.
+  template <typename T, bool kTransposed = false, bool kAdds = true, int kSlabs, int kCount,
+            int kSteps>
   static DACONV_DEVICE void multiply(float (&sums)[kSlabs][kCount], Fragment (&a)[kSlabs][kSteps],
                                      uint32_t tile, int first_step = 0,
                                      int panel_bytes = kVectorBytes) {
@@ -76,7 +83,12 @@ struct Sm90 {
                              : depth / kRowBytes * 2 * kCount * kRowBytes + depth % kRowBytes;
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
-        ptx::wgmma<T, kTransposed>(sums[slab], a[slab][step], first + offset / kVectorBytes);
+        const uint64_t b = first + offset / kVectorBytes;
+        if (kAdds || step > 0) {
+          ptx::wgmma<T, kTransposed, 1>(sums[slab], a[slab][step], b);
+        } else {
+          ptx::wgmma<T, kTransposed, 0>(sums[slab], a[slab][step], b);
+        }
       }
     }
     ptx::commit_wgmma();
@@ -124,11 +136,16 @@ struct Sm80 {
   template <int kRegisters>
   static DACONV_DEVICE void become_consumer() {}
 
-  template <typename T, bool kTransposed = false, int kSlabs, int kCount, int kSteps>
+  template <typename T, bool kTransposed = false, bool kAdds = true, int kSlabs, int kCount,
+            int kSteps>
   static DACONV_DEVICE void multiply(float (&sums)[kSlabs][kCount], Fragment (&a)[kSlabs][kSteps],
                                      uint32_t tile, int first_step = 0, int panel_bytes = 0) {
     constexpr int kColumns = 2 * kCount;
     constexpr int kPairColumns = 16;  // one ldmatrix feeds two products
+#pragma unroll
+    for (int i = 0; i < kSlabs * kCount; ++i) {
+      if (!kAdds) sums[i / kCount][i % kCount] = 0;
+    }
     const int lane = lane_index();
     const uint32_t own = kTransposed
                              ? lane % 16 * kPanelRowBytes + lane / 16 * kVectorBytes

@@ -31,22 +31,14 @@ DACONV_DEVICE int column_in_fragment_order(int index) {
   return sizeof(T) == 2 ? index : index / 8 * 8 + index % 8 / 2 + index % 2 * kQuad;
 }
 
-// The channel behind depth `index` of fragments that spread() has filled.
-template <typename T>
-DACONV_DEVICE int depth_in_vector_order(int index) {
-  const int word = index / kPerWord<T>;
-  return (word / 16 * 16 + word % 4 * 4 + word / 4 % 4) * kPerWord<T> + index % kPerWord<T>;
-}
-
-// `source` and `target` count from the tile's first channels.
+// Null where there is no such weight. `source` and `target` count from the tile's first channels.
 template <typename T, bool kFolded>
-DACONV_DEVICE T weight_at(const Packing& p, const Filter::Channels& channels, int tap, int source,
-                          int target) {
+DACONV_DEVICE const T* weight_at(const Packing& p, const Filter::Channels& channels, int tap,
+                                 int source, int target) {
   if (kFolded) {
-    constexpr int kLaneTaps = kPerVector<T> / kStemChannels;
     const int place = source / kStemChannels;  // (chunk, lane of the quad, the lane's tap)
-    tap = (place / kLaneTaps / kQuad * kLaneTaps + place % kLaneTaps) * kQuad +
-          place / kLaneTaps % kQuad;
+    tap = (place / kLaneTaps<T> / kQuad * kLaneTaps<T> + place % kLaneTaps<T>)*kQuad +
+          place / kLaneTaps<T> % kQuad;
     source %= kStemChannels;
   }
   source += channels.first_source;
@@ -57,15 +49,12 @@ DACONV_DEVICE T weight_at(const Packing& p, const Filter::Channels& channels, in
   const bool exists = source < p.source_channels && target < channels.target_end && input >= 0 &&
                       input < p.group_inputs && tap < p.taps;
   const int column = p.by_width.peel(tap);
-  return ptx::load_if<T>(exists, p.weight.at<T>(output, input, tap, column));
+  return exists ? p.weight.at<T>(output, input, tap, column) : nullptr;
 }
 
 // One thread for each vector of the result.
 template <typename T, bool kFolded, FilterUse kUse>
 __global__ __launch_bounds__(kBlock) void pack_filter_kernel(const Packing p) {
-  await_earlier_kernels();
-  for (auto i = global_index(); i < p.layout.counters; i += int64_t{gridDim.x} * blockDim.x)
-    p.filter.counters[i] = 0;
   constexpr int kSize = kPerVector<T>;
   const FilterLayout& layout = p.layout;
   int column_tile = blockIdx.x;
@@ -81,7 +70,7 @@ __global__ __launch_bounds__(kBlock) void pack_filter_kernel(const Packing p) {
   const int row = vector >> (__ffs(row_vectors) - 1);
   const int first_depth = (vector & (row_vectors - 1)) * kSize;
   const int panel_row = row & (chunk_size - 1);
-  Vector<T> values;
+  const T* from[kSize];
 #pragma unroll
   for (int i = 0; i < kSize; ++i) {
     const int depth = first_depth + i;
@@ -92,8 +81,19 @@ __global__ __launch_bounds__(kBlock) void pack_filter_kernel(const Packing p) {
           kFolded ? column_in_vector_order<T>(panel_row) : column_in_fragment_order<T>(panel_row);
       target = depth_in_vector_order<T>(row - panel_row + depth);
     }
-    values.at[i] = weight_at<T, kFolded>(p, channels, tap, chunk * chunk_size + source, target);
+    from[i] = weight_at<T, kFolded>(p, channels, tap, chunk * chunk_size + source, target);
   }
+#pragma unroll
+  for (const T*& address : from) asm volatile("" : "+l"(address));  // worked out before the wait
+
+  await_earlier_kernels();
+  for (auto i = global_index(); i < layout.counters; i += int64_t{gridDim.x} * blockDim.x) {
+    p.filter.counters[i] = 0;
+  }
+  if (layout.in_place) return;
+  Vector<T> values;
+#pragma unroll
+  for (int i = 0; i < kSize; ++i) values.at[i] = ptx::load_if<T>(from[i] != nullptr, from[i]);
   auto words = bits_as<Words>(values);
 #pragma unroll
   for (uint32_t& word : words.at) word = rounded<T>(word);
@@ -106,8 +106,8 @@ __global__ __launch_bounds__(kBlock) void pack_filter_kernel(const Packing p) {
   if (tap > 0 || chunk > 0 || vector >= layout.columns) return;
   const int channel = channels.first_target + vector;
   const bool biased = p.bias && channel < channels.target_end;
-  const_cast<float*>(p.filter.bias)[column_tile * layout.columns + vector] =
-      biased ? widen(static_cast<const T*>(p.bias)[channel]) : 0.F;
+  static_cast<T*>(const_cast<void*>(p.filter.bias))[column_tile * layout.columns + vector] =
+      ptx::load_if<T>(biased, static_cast<const T*>(p.bias) + channel);
 }
 
 template <typename T, bool kFolded>
@@ -128,25 +128,30 @@ Bundles bundle_groups(int groups, int group_sources, int group_targets, DType dt
   return {merged, ceil_div(groups, merged), merged * group_sources, merged * group_targets};
 }
 
-PackedFilter::PackedFilter(const Gpu& gpu, const Pass& pass, const FilterLayout& layout) {
+PackedFilter::PackedFilter(const Gpu& gpu, const Pass& pass, const FilterLayout& layout)
+    : filter_{{layout.bundles, pass.target_channels, layout.columns}} {
   const ConvShape& shape = pass.shape;
   const int taps = shape.geometry.taps();
   const int tile_taps = layout.folded ? 1 : taps;
   const int sources = layout.folded ? taps * kStemChannels : layout.bundles.sources;
   filter_.chunks = ceil_div(sources * element_bytes(shape.dtype), layout.row_bytes);
-  filter_.by_bundle_tiles = Divider(ceil_div(layout.bundles.targets, layout.columns));
-  filter_.bundles = layout.bundles;
-  filter_.target_channels = pass.target_channels;
+  filter_.bias = pass.bias;
+  filter_.bias_size = pass.bias ? pass.target_channels : 0;
+  if (layout.in_place && layout.counters == 0) return;
 
   const int tile_bytes = layout.columns * layout.row_bytes;
-  const int64_t tiles = int64_t{filter_.column_tiles()} * tile_taps * filter_.chunks;
-  const int64_t bias_bytes = int64_t{sizeof(float)} * filter_.column_tiles() * layout.columns;
+  const int column_tiles = layout.in_place ? 0 : filter_.column_tiles();
+  const int64_t tiles = int64_t{column_tiles} * tile_taps * filter_.chunks;
+  const int64_t bias_bytes = int64_t{element_bytes(shape.dtype)} * column_tiles * layout.columns;
   memory_ =
       Scratch(gpu, tiles * tile_bytes + bias_bytes + int64_t{sizeof(unsigned)} * layout.counters);
   char* const bias = memory_.as<char>() + tiles * tile_bytes;
-  filter_.tiles = memory_.as<char>();
-  filter_.bias = reinterpret_cast<float*>(bias);
   filter_.counters = reinterpret_cast<unsigned*>(bias + bias_bytes);
+  if (!layout.in_place) {
+    filter_.tiles = memory_.as<char>();
+    filter_.bias = bias;
+    filter_.bias_size = pass.bias ? column_tiles * layout.columns : 0;
+  }
 
   const int threads = std::min(kBlock, tile_bytes / kVectorBytes);
   const int tile_blocks = tile_bytes / kVectorBytes / threads;
@@ -169,7 +174,7 @@ PackedFilter::PackedFilter(const Gpu& gpu, const Pass& pass, const FilterLayout&
     using T = decltype(type);
     const auto kernel =
         layout.folded ? kernel_for<T, true>(layout.use) : kernel_for<T, false>(layout.use);
-    launch(gpu, kernel, {tiles * tile_blocks, dim3(threads)}, params);
+    launch(gpu, kernel, {std::max<int64_t>(tiles * tile_blocks, 1), dim3(threads)}, params);
   });
 }
 

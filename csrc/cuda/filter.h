@@ -29,21 +29,25 @@ struct FilterLayout {
   bool folded;  // for stems: one tap, whose source channels are (tap, kStemChannels)
   int row_bytes, columns;
   Bundles bundles;
-  int counters = 1;
+  int counters = 0;
+  bool in_place = false;  // the kernel reads weight and bias where they are: see reads_in_place
 };
 
-struct Filter {
-  const char* tiles;
-  const float* bias;   // `columns` for each column tile
-  unsigned* counters;  // cleared: one for leaks between groups, then some for split tiles
-  int chunks;
-  Divider by_bundle_tiles;
+// How bundles' target channels are cut into column tiles.
+struct ColumnTiles {
   Bundles bundles;
   int target_channels;
+  Divider by_bundle_tiles;
 
   struct Channels {
     int first_source, first_target, target_end;
   };
+
+  ColumnTiles() = default;
+  ColumnTiles(const Bundles& bundles, int target_channels, int columns)
+      : bundles(bundles),
+        target_channels(target_channels),
+        by_bundle_tiles(ceil_div(bundles.targets, columns)) {}
 
   [[nodiscard]] DACONV_HOST_DEVICE int column_tiles() const {
     return bundles.count * by_bundle_tiles.divisor();
@@ -54,6 +58,14 @@ struct Filter {
     return {column_tile * bundles.sources, column_tile * bundles.targets + within * columns,
             end < target_channels ? end : target_channels};
   }
+};
+
+struct Filter : ColumnTiles {
+  const char* tiles;  // null if in place
+  const void* bias;   // `columns` for each column tile, of which `bias_size` exist in all
+  int bias_size;
+  unsigned* counters;  // cleared: one for leaks between groups, then some for split tiles
+  int chunks;
 };
 
 class PackedFilter {

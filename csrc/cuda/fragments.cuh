@@ -5,6 +5,7 @@
 // columns are packed in the order that gives each lane a whole vector of adjacent channels.
 #pragma once
 
+#include "cuda/dense/tiles.h"
 #include "cuda/device.cuh"
 #include "cuda/pixels.h"
 #include "cuda/ptx/global.cuh"
@@ -66,6 +67,17 @@ DACONV_DEVICE void spread(const Words& vector, int row, Fragment* two_steps) {
   for (int word = 0; word < 4; ++word) two_steps[word / 2][2 * (word % 2) + row] = vector.at[word];
 }
 
+// Between such a vector order and the depth of the products, in either direction.
+template <typename T>
+DACONV_DEVICE int depth_in_vector_order(int index) {
+  const int word = index / kPerWord<T>;
+  return (word / 16 * 16 + word % 4 * 4 + word / 4 % 4) * kPerWord<T> + index % kPerWord<T>;
+}
+
+// In a stem, a lane's vector holds this many taps.
+template <typename T>
+constexpr int kLaneTaps = kPerVector<T> / kStemChannels;
+
 // Channels `first` to `end` of the slab's pixels, straight from global memory. The rest is zero.
 template <typename T, int kSteps>
 DACONV_DEVICE void load_slab(Fragment (&slab)[kSteps], const Pixels& from, int first_pixel,
@@ -90,20 +102,18 @@ DACONV_DEVICE constexpr int sum_index(int vector, int index, int row) {
   return (vector * kPerVector<T> + index) / 2 * 4 + 2 * row + index % 2;
 }
 
-// `bias` is in float32, from the tile's first channel on.
+// Adds the bias from element `first` on. From `end` on, that is 0.
 template <typename T, int kSlabs, int kCount>
-DACONV_DEVICE void add_bias(float (&sums)[kSlabs][kCount], const float* bias) {
+DACONV_DEVICE void add_bias(float (&sums)[kSlabs][kCount], const void* bias, int first, int end) {
+  constexpr int kSize = kPerVector<T>;
 #pragma unroll
-  for (int i = 0; i < kCount / 2; i += 4) {
-    const int vector = i / kPerVector<T>;
-    const int index = i % kPerVector<T>;
-    const Words four = load_words(bias + (vector * kQuad + quad_lane()) * kPerVector<T> + index);
+  for (int vector = 0; vector < kCount / 2 / kSize; ++vector) {
+    const int own = first + (vector * kQuad + quad_lane()) * kSize;
+    const Words words = ptx::load_if<Words>(own < end, static_cast<const T*>(bias) + own);
 #pragma unroll
-    for (int slab = 0; slab < kSlabs; ++slab) {
-#pragma unroll
-      for (int j = 0; j < 8; ++j) {
-        sums[slab][sum_index<T>(vector, index + j / 2, j % 2)] += __uint_as_float(four.at[j / 2]);
-      }
+    for (int i = 0; i < 2 * kSize * kSlabs; ++i) {
+      sums[i / 2 / kSize][sum_index<T>(vector, i / 2 % kSize, i % 2)] +=
+          unpack<T>(words.at, i / 2 % kSize);
     }
   }
 }
@@ -185,17 +195,6 @@ DACONV_DEVICE void store_slabs(const float (&sums)[kSlabs][kCount], const Target
       }
     }
     store_slab(sums[slab], target, rows, end - first);
-  }
-}
-
-// Adds up the quad's shares of one tap's gradient for the lane's two pixels, and writes them.
-DACONV_DEVICE void store_tap_grad(float* table, const Sweep& sweep, int first_pixel, int tap,
-                                  const float (&shares)[2]) {
-  const float upper = sum_over_lanes(shares[0], 1, kQuad);
-  const float lower = sum_over_lanes(shares[1], 1, kQuad);
-  const Position at = sweep.locate(first_pixel + own_pixel(quad_lane() % 2));
-  if (quad_lane() < 2 && at.sample < sweep.batch) {
-    table[sweep.table_offset(at.sample, tap, at.y, at.x)] = quad_lane() == 0 ? upper : lower;
   }
 }
 

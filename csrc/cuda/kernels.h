@@ -1,6 +1,6 @@
 // The entry points of the GPU kernels. A `*_convolve` serves forward and input gradient alike. A
-// `*_weight_grad` computes the bias gradient too, when that is asked for. The dense and depthwise
-// `*_convolve` fill a pending table while their filter is packed.
+// `*_weight_grad` computes the bias gradient too, when that is asked for. Only
+// depthwise_convolve fills a pending table, which it does while its filter is packed.
 #pragma once
 
 #include "cuda/context.h"
@@ -22,14 +22,11 @@ void dense_weight_grad(const Gpu& gpu, Family family, const ConvGradArgs& args, 
 void dense_tap_grad(const Gpu& gpu, Family family, const ConvGradArgs& args, const Pixels& input,
                     const Pixels& grad_output);
 
-// `input` has kStemChannels channels. Where stem_reads_planes(), the weight gradient needs no
-// `grad_output` as Pixels.
+// Where stem_reads_planes(), the weight gradient needs no `grad_output` as Pixels.
 bool stem_reads_planes(const ConvGradArgs& args);
-void stem_forward(const Gpu& gpu, const ConvArgs& args, const Pixels& input);
-void stem_weight_grad(const Gpu& gpu, const ConvGradArgs& args, const Pixels& input,
-                      const Pixels& grad_output);
-void stem_tap_grad(const Gpu& gpu, const ConvGradArgs& args, const Pixels& input,
-                   const Pixels& grad_output);
+void stem_forward(const Gpu& gpu, const Pass& pass);
+void stem_weight_grad(const Gpu& gpu, const ConvGradArgs& args, const Pixels& grad_output);
+void stem_tap_grad(const Gpu& gpu, const ConvGradArgs& args, const Pixels& grad_output);
 
 void depthwise_convolve(const Gpu& gpu, const Pass& pass);
 void depthwise_weight_grad(const Gpu& gpu, const ConvGradArgs& args);

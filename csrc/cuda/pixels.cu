@@ -11,13 +11,13 @@ struct Copy {
   View from;
   void* to;
   int pixels, channels, padded_channels;
-  Divider by_width, by_height, by_channel_tiles;
+  Raster raster;
+  Divider by_channel_tiles;
 
   template <typename Bits>
   DACONV_DEVICE const Bits* source(int pixel) const {
-    const int x = by_width.peel(pixel);
-    const int y = by_height.peel(pixel);
-    return from.at<Bits>(pixel, 0, y, x);
+    const Position at = raster.locate(pixel);
+    return from.at<Bits>(at.sample, 0, at.y, at.x);
   }
   template <typename Run>
   DACONV_DEVICE void store(int pixel, int channel, const Run& run) const {
@@ -27,8 +27,9 @@ struct Copy {
 };
 
 // One thread for each run of channels. For few channels, or ones that are adjacent already.
-template <typename Bits, int kRun>
+template <typename Bits>
 __global__ __launch_bounds__(kBlock) void pad_channels_kernel(const Copy p) {
+  constexpr int kRun = kPerVector<Bits>;
   await_earlier_kernels();
   int block = blockIdx.x;
   const int first = (p.by_channel_tiles.peel(block) * blockDim.x + threadIdx.x) * kRun;
@@ -86,8 +87,8 @@ __global__ __launch_bounds__(kBlock) void transpose_kernel(const Copy p) {
 }
 
 template <typename Bits>
-void copy_as(const Gpu& gpu, Copy params, int run) {
-  const int runs = params.padded_channels / run;
+void copy_as(const Gpu& gpu, Copy params) {
+  const int runs = params.padded_channels / kPerVector<Bits>;
   const bool transpose = params.from.c != 1 && runs > 2;
   int tile_runs = transpose ? kTileVectors : 1;
   while (tile_runs < kTileVectors && tile_runs < runs) tile_runs *= 2;
@@ -96,9 +97,7 @@ void copy_as(const Gpu& gpu, Copy params, int run) {
   const int64_t blocks =
       int64_t{ceil_div(params.pixels, tile_pixels)} * params.by_channel_tiles.divisor();
   if (transpose) return launch(gpu, transpose_kernel<Bits>, {blocks, kBlock}, params);
-  const auto kernel = run == kStemChannels ? pad_channels_kernel<Bits, kStemChannels>
-                                           : pad_channels_kernel<Bits, kPerVector<Bits>>;
-  launch(gpu, kernel, {blocks, dim3(tile_runs, tile_pixels)}, params);
+  launch(gpu, pad_channels_kernel<Bits>, {blocks, dim3(tile_runs, tile_pixels)}, params);
 }
 
 // The distance between pixels in elements, or -1 where it varies.
@@ -112,8 +111,8 @@ int64_t even_pitch(const View& view, const Extent& extent) {
 
 }  // namespace
 
-ChannelsLast::ChannelsLast(const Gpu& gpu, const View& view, const Extent& extent, DType dtype,
-                           int run) {
+ChannelsLast::ChannelsLast(const Gpu& gpu, const View& view, const Extent& extent, DType dtype) {
+  const int run = vector_size(dtype);
   const int bytes = element_bytes(dtype);
   const int padded = round_up(extent.channels, run);
   void* data = view.data;
@@ -124,15 +123,10 @@ ChannelsLast::ChannelsLast(const Gpu& gpu, const View& view, const Extent& exten
     pitch = padded;
     copy_ = Scratch(gpu, pitch * pixels * bytes);
     data = copy_.as<void>();
-    const Copy params{view,
-                      data,
-                      pixels,
-                      extent.channels,
-                      padded,
-                      Divider(extent.width),
-                      Divider(extent.height),
-                      Divider()};
-    (bytes == 2 ? copy_as<uint16_t> : copy_as<uint32_t>)(gpu, params, run);
+    const Copy params{
+        view,     data, pixels, extent.channels, padded, Raster(extent.height, extent.width),
+        Divider()};
+    (bytes == 2 ? copy_as<uint16_t> : copy_as<uint32_t>)(gpu, params);
   }
   pixels_ = {static_cast<const char*>(data), static_cast<int>(pitch * bytes), padded};
 }

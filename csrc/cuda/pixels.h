@@ -40,9 +40,7 @@ struct Pixels {
 // A tensor as Pixels: itself where it has that layout, and otherwise a copy that this object owns.
 class ChannelsLast {
  public:
-  ChannelsLast(const Gpu& gpu, const View& view, const Extent& extent, DType dtype, int run);
-  ChannelsLast(const Gpu& gpu, const View& view, const Extent& extent, DType dtype)
-      : ChannelsLast(gpu, view, extent, dtype, vector_size(dtype)) {}
+  ChannelsLast(const Gpu& gpu, const View& view, const Extent& extent, DType dtype);
 
   [[nodiscard]] const Pixels& pixels() const { return pixels_; }
 

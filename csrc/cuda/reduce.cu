@@ -2,6 +2,7 @@
 
 #include "cuda/device.cuh"
 #include "cuda/divider.h"
+#include "cuda/pixels.h"
 #include "cuda/ptx/global.cuh"
 #include "cuda/reduce.h"
 
@@ -42,18 +43,23 @@ constexpr int kThreadElements = 4;
 constexpr int kSliceBatch = 4;  // loads in flight for each element
 
 // threadIdx.x picks the elements and threadIdx.y a share of the slices. The first blocks take the
-// bias.
-template <typename T>
+// bias. Under kRuns a thread's elements are one aligned run, in the slices and in the result.
+template <typename T, bool kRuns>
 __global__ __launch_bounds__(kBlock) void sum_parameters_kernel(const ParameterSum p) {
   const bool for_bias = blockIdx.x < p.bias_blocks;
-  const int first =
-      (blockIdx.x - (for_bias ? 0 : p.bias_blocks)) * blockDim.x * kThreadElements + threadIdx.x;
+  const int first = (blockIdx.x - (for_bias ? 0 : p.bias_blocks)) * blockDim.x * kThreadElements +
+                    threadIdx.x * (kRuns ? kThreadElements : 1);
   const int count = for_bias ? p.biases.count : p.weights.count;
   const int64_t size = for_bias ? p.biases.size : p.weights.size;
   Element<T> elements[kThreadElements];
   bool exists[kThreadElements];
 #pragma unroll
   for (int i = 0; i < kThreadElements; ++i) {
+    if (kRuns && i > 0) {
+      exists[i] = exists[0];
+      elements[i] = {elements[0].from + i, elements[0].to + i};
+      continue;
+    }
     const int index = first + i * blockDim.x;
     exists[i] = index < (for_bias ? p.bias_count : p.weight_count);
     const auto* const biases = static_cast<const Real<T>*>(p.biases.data);
@@ -69,8 +75,15 @@ __global__ __launch_bounds__(kBlock) void sum_parameters_kernel(const ParameterS
 #pragma unroll
     for (int i = 0; i < kSliceBatch * kThreadElements; ++i) {
       const int slice = done + i / kThreadElements * blockDim.y;
-      terms[i] = ptx::load_if<Real<T>>(exists[i % kThreadElements] && slice < count,
-                                       elements[i % kThreadElements].from + slice * size);
+      const bool wanted = exists[i % kThreadElements] && slice < count;
+      const Real<T>* const from = elements[i % kThreadElements].from + slice * size;
+      if constexpr (!kRuns) {
+        terms[i] = ptx::load_if<Real<T>>(wanted, from);
+      } else if (i % kThreadElements == 0) {
+        const auto run = ptx::load_if<Vector<float, kThreadElements>>(wanted, from);
+#pragma unroll
+        for (int j = 0; j < kThreadElements; ++j) terms[i + j] = run.at[j];
+      }
     }
 #pragma unroll
     for (int i = 0; i < kSliceBatch * kThreadElements; ++i) sums[i % kThreadElements] += terms[i];
@@ -85,9 +98,14 @@ __global__ __launch_bounds__(kBlock) void sum_parameters_kernel(const ParameterS
 #pragma unroll
     for (int i = 0; i < kThreadElements; ++i) sums[i] += shares[thread + half * blockDim.x].at[i];
   }
+  if (threadIdx.y > 0) return;
+  if constexpr (kRuns) {
+    if (exists[0]) store_vector(elements[0].to, sums);
+  } else {
 #pragma unroll
-  for (int i = 0; i < kThreadElements; ++i) {
-    if (threadIdx.y == 0 && exists[i]) *elements[i].to = narrow<T>(sums[i]);
+    for (int i = 0; i < kThreadElements; ++i) {
+      if (exists[i]) *elements[i].to = narrow<T>(sums[i]);
+    }
   }
 }
 
@@ -105,6 +123,12 @@ __global__ __launch_bounds__(kBlock) void sum_taps_kernel(const TapSum p) {
 #pragma unroll 4
   for (int slice = 0; slice < p.count; ++slice) sum += p.slices[slice * p.size + global_index()];
   p.result[global_index()] = sum;
+}
+
+bool is_in_runs(const Slices& slices, int64_t step) {
+  const int64_t strides = slices.size | slices.tap_stride;
+  return step == 1 && strides % kThreadElements == 0 &&
+         reinterpret_cast<uintptr_t>(slices.data) % kVectorBytes == 0;
 }
 
 }  // namespace
@@ -142,8 +166,19 @@ void sum_parameter_grads(const Gpu& gpu, const ConvGradArgs& args, const Slices&
                             Divider(merged)};
   const Grid grid{params.bias_blocks + ceil_div(weight_count, block_elements),
                   dim3(kBlock / shares, shares)};
-  with_type(shape.dtype,
-            [&](auto type) { launch(gpu, sum_parameters_kernel<decltype(type)>, grid, params); });
+  // With one slice, finding the elements is most of the work. With several, runs were slower.
+  const Extent extent{shape.out_channels, shape.group_inputs(), shape.geometry.y.kernel,
+                      shape.geometry.x.kernel};
+  const bool runs = weights.count == 1 &&
+                    has_runs(args.grad_weight, extent, shape.dtype, kThreadElements) &&
+                    is_in_runs(weights, weights.input_stride) &&
+                    (bias_count | weights.output_stride) % kThreadElements == 0 &&
+                    (bias_count == 0 || is_in_runs(biases, biases.output_stride));
+  with_type(shape.dtype, [&](auto type) {
+    using T = decltype(type);
+    launch(gpu, runs ? sum_parameters_kernel<T, sizeof(T) <= 4> : sum_parameters_kernel<T, false>,
+           grid, params);
+  });
 }
 
 TapGradSlices::TapGradSlices(const Gpu& gpu, const ConvGradArgs& args, int count)

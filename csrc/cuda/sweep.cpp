@@ -9,7 +9,8 @@ namespace {
 AxisSweep forward_axis(const Axis& axis) {
   AxisSweep sweep{};
   sweep.positions = sweep.target_size = sweep.table_size = axis.out;
-  sweep.source_size = axis.in;
+  sweep.source_size = sweep.depth_size = axis.in;
+  sweep.own_depth_origin = axis.centre(0);
   sweep.stride = axis.stride;
   sweep.step = axis.dilation;
   sweep.tap_step = sweep.target_step = sweep.phases = 1;
@@ -31,7 +32,8 @@ std::vector<AxisSweep> backward_axis(const Axis& axis) {
   AxisSweep blank{};
   blank.positions = ceil_div(axis.in, axis.stride);
   blank.source_size = blank.table_size = axis.out;
-  blank.target_size = axis.in;
+  blank.target_size = blank.depth_size = axis.in;
+  blank.tap_depth_origin = axis.centre(0);
   blank.stride = 1;
   blank.step = axis.dilation / common;
   blank.tap_step = -axis.stride / common;
@@ -80,7 +82,7 @@ Pass forward_pass(const ConvArgs& args) {
   const ConvShape& shape = args.shape;
   const std::vector<Sweep> sweeps = {forward_sweep(shape.geometry)};
   return {shape,       sweeps,      shape.in_channels, shape.out_channels, args.input,
-          args.weight, args.output, args.taps,         args.bias,          args.pending_table};
+          args.weight, args.output, args.taps,         args.bias};
 }
 
 Pass input_grad_pass(const ConvGradArgs& args) {

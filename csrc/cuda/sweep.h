@@ -15,6 +15,14 @@ namespace daconv {
 
 constexpr int kMaxPhases = 16;  // on each axis of one sweep
 
+struct Interval {
+  int first, size;
+
+  [[nodiscard]] DACONV_HOST_DEVICE bool holds(int coordinate) const {
+    return static_cast<unsigned>(coordinate - first) < static_cast<unsigned>(size);
+  }
+};
+
 struct Phase {
   int origin;  // source coordinate of position 0's first tap
   int taps;    // may be 0
@@ -25,6 +33,7 @@ struct AxisSweep {
   int positions, source_size, target_size, table_size;
   int stride, step;  // in the source, between positions and between taps
   int tap_step, target_step;
+  int depth_size, own_depth_origin, tap_depth_origin;
   int phases;
   Phase phase[kMaxPhases];  // NOLINT(*-avoid-c-arrays): std::array is not for device code
 
@@ -37,14 +46,23 @@ struct AxisSweep {
   [[nodiscard]] DACONV_HOST_DEVICE int target(const Phase& of, int position) const {
     return of.first_target + position * target_step;
   }
+
+  // A tap is weighed by depth at two coordinates. Forward, the position's own is the window's
+  // centre and the tap's is its source. Backward, they are the target and the centre of the
+  // source's window.
+  [[nodiscard]] DACONV_HOST_DEVICE int own_depth(const Phase& of, int position) const {
+    return target(of, position * stride) + own_depth_origin;
+  }
+  [[nodiscard]] DACONV_HOST_DEVICE int tap_depth(int source) const {
+    return source * target_step + tap_depth_origin;
+  }
+  [[nodiscard]] DACONV_HOST_DEVICE bool has_depth(int coordinate) const {
+    return static_cast<unsigned>(coordinate) < static_cast<unsigned>(depth_size);
+  }
 };
 
 struct Phases {
   Phase y, x;
-};
-
-struct Position {
-  int sample, y, x;
 };
 
 // Where one tap of one position reads.
@@ -54,12 +72,12 @@ struct Site {
   int64_t table;
 };
 
-struct Sweep {
+struct Sweep : Raster {
   int batch;
   AxisSweep y, x;
   int kernel_width, taps;
   bool backward;
-  Divider by_width, by_height, by_x_phases;
+  Divider by_x_phases;
 
   [[nodiscard]] DACONV_HOST_DEVICE int pixels() const { return batch * y.positions * x.positions; }
   [[nodiscard]] DACONV_HOST_DEVICE int phase_count() const { return y.phases * x.phases; }
@@ -70,13 +88,6 @@ struct Sweep {
     return {y.phase[index], x.phase[column]};
   }
   [[nodiscard]] DACONV_HOST_DEVICE Phases only_phases() const { return {y.phase[0], x.phase[0]}; }
-
-  // Pixels are numbered over (sample, y, x). Those past the end get a sample past the batch.
-  [[nodiscard]] DACONV_HOST_DEVICE Position locate(int pixel) const {
-    const int column = by_width.peel(pixel);
-    const int row = by_height.peel(pixel);
-    return {pixel, row, column};
-  }
 
   [[nodiscard]] DACONV_HOST_DEVICE int filter_tap(const Phases& of, int row, int column) const {
     return (of.y.first_tap + row * y.tap_step) * kernel_width + of.x.first_tap +
@@ -97,12 +108,11 @@ struct Sweep {
                          backward ? source_x : at.x)};
   }
 
-  // From a site's place in the table to that of the next tap in its kernel row.
-  [[nodiscard]] DACONV_HOST_DEVICE int64_t table_step() const {
+  // From a site's place in the table to that of the tap in the next kernel column, and the next
+  // row.
+  [[nodiscard]] DACONV_HOST_DEVICE int64_t table_column_step() const {
     return int64_t{x.tap_step} * table_area() + (backward ? x.step : 0);
   }
-
-  // And in its kernel column.
   [[nodiscard]] DACONV_HOST_DEVICE int64_t table_row_step() const {
     return int64_t{y.tap_step} * kernel_width * table_area() +
            (backward ? int64_t{y.step} * x.table_size : 0);
@@ -132,9 +142,8 @@ struct Pass {
   std::vector<Sweep> sweeps;
   int source_channels, target_channels;
   View source, weight, target;
-  const void* table;
+  TapWeights taps;
   const void* bias;
-  const SimilarityArgs* pending_table = nullptr;
 };
 
 Pass forward_pass(const ConvArgs& args);
@@ -142,8 +151,7 @@ Pass input_grad_pass(const ConvGradArgs& args);
 
 // The pass that `args` differentiates, with grad_output where its target was.
 inline Pass forward_pass_of(const ConvGradArgs& args) {
-  return forward_pass(
-      {args.shape, args.input, args.weight, args.taps, nullptr, args.grad_output, args.similarity});
+  return forward_pass({args.shape, args.input, args.weight, args.taps, nullptr, args.grad_output});
 }
 
 }  // namespace daconv

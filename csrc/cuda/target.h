@@ -6,8 +6,6 @@
 
 namespace daconv {
 
-constexpr int kSlabPixels = 16;  // the rows of one warp's product
-
 enum class Stores : std::uint8_t { kChannelVectors, kPixelPairs, kSingles };
 
 struct Target {

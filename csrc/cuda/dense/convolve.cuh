@@ -9,41 +9,88 @@
 
 namespace daconv {
 
-// One tap and chunk, in two halves: each is loaded while the tensor cores work on the other.
-template <typename Engine, typename T, typename Line, int kSlabs, int kCount>
-DACONV_DEVICE void add_tap(float (&sums)[kSlabs][kCount], Line& line, const int (&offsets)[kSlabs],
-                           int tap, bool ends_strip) {
-  constexpr int kHalfSteps = Line::kSteps / 2;
-  uint32_t addresses[kSlabs];
-  uint32_t factors[kSlabs][2];
+// A consumer warp's way through a tile, in halves of one tap and chunk. A product holds the warp
+// until its fragments have been read, so the next half's loads are sent off before it.
+template <typename Engine, typename T, int kSlabs, typename Line>
+class TapMultiplier {
+ public:
+  DACONV_DEVICE TapMultiplier(Line& line, const typename Line::Work& work)
+      : line_(line),
+        steps_left_((work.end_row - work.first_row) * work.phases.x.taps *
+                    (work.end_chunk - work.first_chunk)) {
 #pragma unroll
-  for (int slab = 0; slab < kSlabs; ++slab) {
-    addresses[slab] = line.own_address(offsets[slab], tap);
-    const int slot = Line::warp_offset() + slab * kSlabPixels + 2 * quad_index();
-    ptx::load_pair(factors[slab], line.tap_weights(tap, slot));
+    for (int slab = 0; slab < kSlabs; ++slab) offsets_[slab] = line.own_offset(work, slab);
+    if (steps_left_ <= 0) return;
+    begin_strip();
+    begin_tap(0);
   }
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    Fragment source[kSlabs][kHalfSteps];
+
+  // Each wait frees the other half's fragments. It has to follow its product at once, or ptxas
+  // gives up overlapping them. To spare a branch, the tile's last step loads too.
+  template <int kCount>
+  DACONV_DEVICE void add_tap(float (&sums)[kSlabs][kCount], int tap, bool ends_strip) {
+    Fragments first, second;
+    line_.filters.wait_until_full();
+    scale_into(first);
+    load_half(1);
+    Engine::template multiply<T>(sums, first, line_.filters.data(), 0);
     Engine::wait_for_all_but_last();
+    line_.filters.release_held();
+
+    --steps_left_;
+    if (ends_strip) {
+      line_.strips.hold();
+      if (steps_left_ > 0) begin_strip();
+    }
+    scale_into(second);
+    begin_tap(ends_strip ? 0 : tap + 1);
+    Engine::template multiply<T>(sums, second, line_.filters.data(), kHalfSteps);
+    Engine::wait_for_all_but_last();
+    line_.filters.hold();
+    line_.strips.release_held();
+  }
+
+ private:
+  static constexpr int kHalfSteps = Line::kSteps / 2;
+  using Fragments = Fragment[kSlabs][kHalfSteps];
+
+  DACONV_DEVICE void begin_strip() {
+    line_.strips.wait_until_full();
+    strip_ = line_.strips.data();
+  }
+
+  DACONV_DEVICE void begin_tap(int tap) {
 #pragma unroll
     for (int slab = 0; slab < kSlabs; ++slab) {
-      Line::load_fragments(source[slab], addresses[slab], half * kHalfSteps);
+      addresses_[slab] = strip_ + line_.at_tap(offsets_[slab], tap);
+      const int slot = Line::warp_offset() + slab * kSlabPixels + 2 * quad_index();
+      ptx::load_pair(factors_[slab], strip_ + line_.factor_offset(tap, slot));
     }
-    if (half == 0) line.filters.wait_until_full();
-    if (half == 1) line.filters.release_held();
+    load_half(0);
+  }
+
+  DACONV_DEVICE void load_half(int half) {
+#pragma unroll
+    for (int slab = 0; slab < kSlabs; ++slab) {
+      Line::load_fragments(loaded_[slab], addresses_[slab], half * kHalfSteps);
+    }
+  }
+
+  DACONV_DEVICE void scale_into(Fragments& to) const {
 #pragma unroll
     for (int i = 0; i < kSlabs * kHalfSteps * 4; ++i) {
       const int slab = i / 4 / kHalfSteps;
-      const float weight = __uint_as_float(factors[slab][i % 2]);
-      uint32_t& word = source[slab][i / 4 % kHalfSteps][i % 4];
-      word = scaled<T>(word, factor_word<T>(weight, weight));
+      const int step = i / 4 % kHalfSteps;
+      to[slab][step][i % 4] = scaled<T>(loaded_[slab][step][i % 4], factors_[slab][i % 2]);
     }
-    Engine::template multiply<T>(sums, source, line.filters.data(), half * kHalfSteps);
   }
-  line.filters.hold();
-  if (ends_strip) line.strips.release();
-}
+
+  Line& line_;
+  int steps_left_;
+  int offsets_[kSlabs];
+  uint32_t strip_, addresses_[kSlabs], factors_[kSlabs][2];
+  Fragments loaded_;
+};
 
 template <typename Engine, typename T, int kSlabs, int kColumns>
 __global__ __launch_bounds__(kPipelineThreads,
@@ -53,32 +100,29 @@ __global__ __launch_bounds__(kPipelineThreads,
     Line line(p);
     line.run([&](const typename Line::Work& work) {
       float sums[kSlabs][kColumns / 2] = {};
-      int offsets[kSlabs];
-#pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab) offsets[slab] = line.own_offset(work, slab);
-
+      TapMultiplier<Engine, T, kSlabs, Line> multiplier(line, work);
       Engine::settle(sums);
       line.for_each_tap_group(work, [&](int /*row*/, int /*column*/, int taps) {
 #pragma unroll 1
         for (int chunk = work.first_chunk; chunk < work.end_chunk; ++chunk) {
-          line.strips.wait_until_full();
 #pragma unroll 1
-          for (int tap = 0; tap < taps; ++tap)
-            add_tap<Engine, T>(sums, line, offsets, tap, tap == taps - 1);
+          for (int tap = 0; tap < taps; ++tap) multiplier.add_tap(sums, tap, tap == taps - 1);
         }
       });
       Engine::settle(sums);
       line.filters.release_held();
 
-      const int warp = warp_index() - kWarpgroup / kWarp;
+      const int warp = uniform_warp_index() - kWarpgroup / kWarp;
       if constexpr (Line::kSplits) {
         const int place = work.whole_tile * kTileWarps + warp;
         if (p.split_sums && !join_splits(sums[0], p, place, work.split)) return;
       }
       if (p.watch_for_leaks && !all_finite(sums)) *p.filter.counters = 1;
-      add_bias<T>(sums, p.filter.bias + work.column_tile * kColumns);
+      if (p.filter.bias_size > 0) {
+        add_bias<T>(sums, p.filter.bias, work.column_tile * kColumns, p.filter.bias_size);
+      }
       const Filter::Channels channels = p.filter.channels(work.column_tile, kColumns);
-      const int first_pixel = work.first_pixel + Line::warp_offset();
+      const int first_pixel = once(work.first_pixel + Line::warp_offset());
       static constexpr int kBoxes = staging_boxes(Engine::kFamily, kSlabs, kColumns, sizeof(T));
       if constexpr (kBoxes > 0) {
         if (p.staging_bytes > 0) {

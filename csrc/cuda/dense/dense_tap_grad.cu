@@ -21,6 +21,14 @@ DACONV_DEVICE void add_dot_products(float (&shares)[2], const float (&sums)[kCou
   }
 }
 
+// The quad's sum for the lane's pixel number `quad_lane() % 2`.
+[[maybe_unused]] DACONV_DEVICE float sum_over_quad(const float (&shares)[2]) {
+  const bool odd = quad_lane() % 2 == 1;
+  const float pair =
+      (odd ? shares[1] : shares[0]) + __shfl_xor_sync(kAllLanes, odd ? shares[0] : shares[1], 1);
+  return sum_over_lanes(pair, 2, kQuad);
+}
+
 template <typename Engine, typename T, int kSlabs, int kColumns>
 __global__ __launch_bounds__(kPipelineThreads,
                              1) void dense_tap_grad_kernel(const __grid_constant__ ConvParams p) {
@@ -38,7 +46,17 @@ __global__ __launch_bounds__(kPipelineThreads,
         load_slab<T>(grad[slab], p.grad_output, first_pixel + slab * kSlabPixels, p.sweep.pixels(),
                      channels.first_target, channels.target_end);
       }
+      // Each pair of the quad's lanes writes one slab.
+      static_assert(kSlabs <= 2);
+      const int own_slab = quad_lane() / 2;
+      const Position at =
+          p.sweep.locate(first_pixel + own_slab * kSlabPixels + own_pixel(quad_lane() % 2));
+      const bool writes = own_slab < kSlabs && at.sample < p.sweep.batch;
+      float* const to = p.grad_taps + work.column_tile * p.slice_size +
+                        p.sweep.table_offset(at.sample, 0, at.y, at.x);
 
+      float sums[kSlabs][Line::kChunk / 2] = {};
+      Engine::settle(sums);
       line.for_each_tap_group(work, [&](int row, int column, int taps) {
         float shares[kStripTaps][kSlabs][2] = {};
 #pragma unroll 1
@@ -47,28 +65,34 @@ __global__ __launch_bounds__(kPipelineThreads,
 #pragma unroll
           for (int tap = 0; tap < kStripTaps; ++tap) {
             if (tap >= taps) break;
-            float sums[kSlabs][Line::kChunk / 2] = {};
-            Engine::settle(sums);
+            Fragment input[kSlabs][Line::kSteps];
+#pragma unroll
+            for (int slab = 0; slab < kSlabs; ++slab) {
+              Line::load_fragments(input[slab],
+                                   line.strips.data() + line.at_tap(offsets[slab], tap));
+            }
             line.filters.wait_until_full();
-            Engine::template multiply<T>(sums, grad, line.filters.data());
+            Engine::template multiply<T, false, false>(sums, grad, line.filters.data());
             Engine::settle(sums);
             line.filters.release();
 #pragma unroll
             for (int slab = 0; slab < kSlabs; ++slab) {
-              Fragment input[Line::kSteps];
-              Line::load_fragments(input, line.own_address(offsets[slab], tap));
-              add_dot_products<T>(shares[tap][slab], sums[slab], input);
+              add_dot_products<T>(shares[tap][slab], sums[slab], input[slab]);
             }
           }
           line.strips.release();
         }
 #pragma unroll
-        for (int i = 0; i < kStripTaps * kSlabs; ++i) {
-          if (i / kSlabs >= taps) break;
-          store_tap_grad(p.grad_taps + work.column_tile * p.slice_size, p.sweep,
-                         first_pixel + i % kSlabs * kSlabPixels,
-                         row * p.sweep.kernel_width + column + i / kSlabs,
-                         shares[i / kSlabs][i % kSlabs]);
+        for (int tap = 0; tap < kStripTaps; ++tap) {
+          if (tap >= taps) break;
+          float sum = 0;
+#pragma unroll
+          for (int slab = 0; slab < kSlabs; ++slab) {
+            const float of_slab = sum_over_quad(shares[tap][slab]);
+            if (slab == own_slab) sum = of_slab;
+          }
+          if (writes)
+            to[int64_t{row * p.sweep.kernel_width + column + tap} * p.sweep.table_area()] = sum;
         }
       });
     });

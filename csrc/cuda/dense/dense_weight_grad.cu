@@ -7,6 +7,7 @@
 #include "cuda/dense/dense.h"
 #include "cuda/dense/ring.cuh"
 #include "cuda/dense/strip.cuh"
+#include "cuda/weigher.cuh"
 
 namespace daconv {
 namespace {
@@ -41,10 +42,7 @@ class WeightGrad {
         split_(blockIdx.x) {
     set_ = p.by_sets.peel(split_);
     column_tile_ = p.by_column_tiles.peel(split_);
-    bundle_ = column_tile_;
-    const int within = p.by_bundle_tiles.peel(bundle_);
-    first_output_ = bundle_ * p.bundles.targets + within * kColumns;
-    output_end_ = min((bundle_ + 1) * p.bundles.targets, p.out_channels);
+    channels_ = p.outputs.channels(column_tile_, kColumns);
   }
 
   DACONV_DEVICE void run() {
@@ -85,13 +83,8 @@ class WeightGrad {
   }
   DACONV_DEVICE uint32_t strip_rows() const { return tap_weights(kStripTaps); }
 
-  // To spare shared memory's bandwidth, a tap weight is stored as T and a strip row as
-  // a byte, each in an order that lets a lane load all of its own at once.
-  static DACONV_DEVICE int weight_slot(int pixel) {
-    const int word = pixel / kPerWord<T>;
-    return (word / 16 * 16 + word % kQuad * 4 + word / kQuad % 4) * kPerWord<T> +
-           pixel % kPerWord<T>;
-  }
+  // To spare shared memory's bandwidth, a tap weight is stored as T and a strip row as a byte, each
+  // in an order that lets a lane load all of its own at once.
   static DACONV_DEVICE int row_slot(int pixel) {
     constexpr int kLanes = kTf32 ? kQuad : kStep;  // that read different rows
     return pixel / kUnit * kUnit + pixel % kLanes * (kUnit / kLanes) + pixel % kUnit / kLanes;
@@ -117,13 +110,14 @@ class WeightGrad {
 #pragma unroll
       for (int panel = 0; panel < kColumns / kPanelColumns; ++panel) {
         ptx::copy_box(ring_.data() + panel * panel_bytes(), &p.grad_output.map,
-                      first_output_ + panel * kPanelColumns, step * p.step_pixels, ring_.full());
+                      channels_.first_target + panel * kPanelColumns, step * p.step_pixels,
+                      ring_.full());
       }
     } else {
       constexpr int kRowLanes = kPanelRowBytes / kVectorBytes;
       constexpr int kPassRows = kWarpgroup / kRowLanes;
       const Pixels& grad = p.grad_output.pixels;
-      const int channel = first_output_ + threadIdx.x % kRowLanes * kPerVector<T>;
+      const int channel = channels_.first_target + threadIdx.x % kRowLanes * kPerVector<T>;
       const int pixel = step * p.step_pixels + threadIdx.x / kRowLanes;
       const char* from = pixel_at(grad, pixel) + channel * kBytes;
       const uint32_t to = ring_.data() + swizzle<kPanelRowBytes>(threadIdx.x * kVectorBytes);
@@ -131,9 +125,10 @@ class WeightGrad {
       for (int row = 0; row < p.step_pixels; row += kPassRows) {
 #pragma unroll
         for (int column = 0; column < kColumns; column += kPanelColumns) {
-          ptx::copy_vector(to + column / kPanelColumns * panel_bytes() + row * kPanelRowBytes,
-                           from + column * kBytes,
-                           pixel + row < p.sweep.pixels() && channel + column < output_end_);
+          ptx::copy_vector(
+              to + column / kPanelColumns * panel_bytes() + row * kPanelRowBytes,
+              from + column * kBytes,
+              pixel + row < p.sweep.pixels() && channel + column < channels_.target_end);
         }
         from = ptx::advanced(from, kPassRows, grad.pitch);
       }
@@ -143,28 +138,31 @@ class WeightGrad {
   DACONV_DEVICE void produce() {
     const Sweep& sweep = p.sweep;
     const Slab slabs[kStripTaps] = {slab_of(p, set_, 0), slab_of(p, set_, 1), slab_of(p, set_, 2)};
-    int64_t tap_offsets[kStripTaps];
+    const Weigher weigher(p.taps, sweep);
+    const Phases phases = sweep.only_phases();
+    Weigher::Tap taps[kStripTaps];
 #pragma unroll
     for (int i = 0; i < kStripTaps; ++i) {
       const Slab slab = slabs[i].exists ? slabs[i] : slabs[0];
-      tap_offsets[i] =
-          once(sweep.table_offset(0, slab.row * sweep.kernel_width + slab.column, 0, 0));
+      const Weigher::Tap tap = weigher.tap(phases, slab.row, slab.column);
+      taps[i] = {once(tap.offset), once(tap.y), once(tap.x)};
     }
-    const auto table_of = [&](int step) -> const float* {
-      int sample = step * p.step_pixels + threadIdx.x;
-      const int within = p.by_area.peel(sample);
-      const bool exists = threadIdx.x < p.step_pixels && sample < sweep.batch;
-      return exists ? p.table + sweep.table_offset(sample, 0, 0, within) : nullptr;
-    };
     // Each step's weights are loaded one step early, and sent for kPrefetchSteps before that.
-    float weights[kStripTaps];
+    float own, values[kStripTaps];
     const auto load_weights = [&](int step) {
-      const float* const from = table_of(step);
-      const float* const later = table_of(step + kPrefetchSteps * p.splits);
+      if (threadIdx.x >= p.step_pixels) return;
+      const int pixel = step * p.step_pixels + threadIdx.x;
+      const Position at = sweep.locate(pixel);
+      own = weigher.load_own(phases, at);
+#pragma unroll
+      for (int i = 0; i < kStripTaps; ++i) values[i] = weigher.load(weigher.pixel(at), taps[i]);
+      if (Engine::kFamily == Family::kSm80 && !p.taps.table) return;  // its steps are long enough
+      const Weigher::Pixel later =
+          weigher.pixel(sweep.locate(pixel + kPrefetchSteps * p.splits * p.step_pixels));
 #pragma unroll
       for (int i = 0; i < kStripTaps; ++i) {
-        weights[i] = ptx::load_if<float>(from != nullptr, from + tap_offsets[i]);
-        if (later) ptx::prefetch(later + tap_offsets[i]);
+        if (i > 0 && !p.taps.table) break;  // adjacent taps' depths share a line
+        if (weigher.exists(later, taps[i])) ptx::prefetch(later.values + taps[i].offset);
       }
     };
     load_weights(split_);
@@ -178,8 +176,8 @@ class WeightGrad {
         for (int i = 0; i < kStripTaps; ++i) {
           if (i == p.strips() || !slabs[i].exists) break;
           const StripLoader<Engine, T, kPanelRowBytes, kMostUnits * kUnit> loader(
-              sweep, p.strip, sweep.only_phases(), span, slabs[i].row, slabs[i].column);
-          const int first = bundle_ * p.bundles.sources + slabs[i].first_input;
+              sweep, p.strip, phases, span, slabs[i].row, slabs[i].column);
+          const int first = channels_.first_source + slabs[i].first_input;
 #pragma unroll
           for (int part = 0; part < kParts; ++part) {
             loader.copy(strip(i, part), p.input, first + part * kRowChannels, ring_.full());
@@ -189,8 +187,8 @@ class WeightGrad {
       if (threadIdx.x < p.step_pixels) {
 #pragma unroll
         for (int i = 0; i < kStripTaps; ++i) {
-          ptx::store<kBytes>(tap_weights(i) + weight_slot(threadIdx.x) * kBytes,
-                             factor_word<T>(weights[i], 0));
+          ptx::store<kBytes>(tap_weights(i) + depth_in_vector_order<T>(threadIdx.x) * kBytes,
+                             factor_word<T>(weigher.weight(own, values[i]), 0));
         }
         ptx::store<1>(strip_rows() + row_slot(threadIdx.x), span.row(sweep, p.strip, threadIdx.x));
       }
@@ -318,16 +316,17 @@ class WeightGrad {
   }
 
   DACONV_DEVICE void store_weights(const float (&sums)[kColumns / 2], const Slab& slab) const {
-    const int inputs = p.bundles.sources;
+    const int inputs = p.outputs.bundles.sources;
     const int64_t per_output = int64_t{p.sweep.taps} * inputs;
     const int input = slab.first_input + own_input(0);
-    const int output = first_output_ + 2 * quad_lane();
-    float* to = p.weight_slices + (int64_t{split_} * p.out_channels + output) * per_output +
+    const int output = channels_.first_target + 2 * quad_lane();
+    float* to = p.weight_slices +
+                (int64_t{split_} * p.outputs.target_channels + output) * per_output +
                 int64_t{slab.row * p.sweep.kernel_width + slab.column} * inputs + input;
 #pragma unroll
     for (int i = 0; i < kColumns / 2; ++i) {
       const int row = i / 2 % 2 * (kTf32 ? 1 : 8);
-      if (input + row < inputs && i / 4 * 8 + i % 2 < output_end_ - output) {
+      if (input + row < inputs && i / 4 * 8 + i % 2 < channels_.target_end - output) {
         to[i % 2 * per_output + row] = sums[i];
       }
       if (i % 4 == 3) to += 8 * per_output;
@@ -339,16 +338,17 @@ class WeightGrad {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const float sum = sum_over_lanes(shares[row], 1, kQuad);
-      const int output = first_output_ + column + quad_index() + 8 * row;
-      if (quad_lane() == 0 && output < output_end_) {
-        p.bias_slices[slice * p.out_channels + output] = sum;
+      const int output = channels_.first_target + column + quad_index() + 8 * row;
+      if (quad_lane() == 0 && output < channels_.target_end) {
+        p.bias_slices[slice * p.outputs.target_channels + output] = sum;
       }
     }
   }
 
   const WeightGradParams& p;
   Ring ring_;
-  int split_, set_, column_tile_, bundle_, first_output_, output_end_;
+  int split_, set_, column_tile_;
+  ColumnTiles::Channels channels_;
 };
 
 template <typename Engine, typename T, int kColumns>

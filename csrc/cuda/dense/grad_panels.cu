@@ -8,9 +8,7 @@ constexpr int kUnitPixels = kUnitBytes / sizeof(float);
 
 struct Panels {
   Sweep sweep;
-  Bundles bundles;
-  int out_channels;
-  Divider by_bundle_tiles;
+  ColumnTiles outputs;
   View grad_output;
   char* to;
   int row_bytes;
@@ -23,13 +21,12 @@ template <int kColumns>
 __global__ __launch_bounds__(kBlock) void grad_panels_kernel(const __grid_constant__ Panels p) {
   constexpr int kOwnColumns = kColumns / (kBlock / kWarp);
   await_earlier_kernels();
-  int bundle = blockIdx.x;
-  const Position at = p.sweep.locate(p.by_units.peel(bundle) * kUnitPixels + lane_index());
+  int column_tile = blockIdx.x;
+  const Position at = p.sweep.locate(p.by_units.peel(column_tile) * kUnitPixels + lane_index());
+  const ColumnTiles::Channels channels = p.outputs.channels(column_tile, kColumns);
   const int first_column = warp_index() * kOwnColumns;
-  int output = p.by_bundle_tiles.peel(bundle) * kColumns + first_column;
-  output += bundle * p.bundles.targets;
-  const int end =
-      at.sample < p.sweep.batch ? min((bundle + 1) * p.bundles.targets, p.out_channels) : 0;
+  const int output = channels.first_target + first_column;
+  const int end = at.sample < p.sweep.batch ? channels.target_end : 0;
   const float* from = p.grad_output.at<float>(at.sample, output, at.y, at.x);
   float values[kOwnColumns];
 #pragma unroll
@@ -57,8 +54,8 @@ Scratch pack_grad_panels(const Gpu& gpu, Family family, const View& grad_output,
   const auto kernel = params.columns == kPanelColumns ? grad_panels_kernel<kPanelColumns>
                                                       : grad_panels_kernel<2 * kPanelColumns>;
   launch(gpu, kernel, {blocks, kBlock},
-         Panels{params.sweep, params.bundles, params.out_channels, params.by_bundle_tiles,
-                grad_output, panels.as<char>(), row_bytes(family), Divider(units)});
+         Panels{params.sweep, params.outputs, grad_output, panels.as<char>(), row_bytes(family),
+                Divider(units)});
   return panels;
 }
 

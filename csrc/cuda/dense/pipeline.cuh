@@ -9,6 +9,7 @@
 
 #include "cuda/dense/ring.cuh"
 #include "cuda/dense/strip.cuh"
+#include "cuda/dense/tile_weigher.cuh"
 
 namespace daconv {
 
@@ -30,6 +31,7 @@ class Pipeline {
     Span span;
     int first_row, end_row;  // of the kernel
     int whole_tile, split, first_chunk, end_chunk;
+    bool is_half;  // the second consumer warpgroup has no pixels
   };
 
   const ConvParams& p;
@@ -49,15 +51,30 @@ class Pipeline {
     filters.init(Engine::kFetchThreads, kTileWarps);
     strips.init(kWarpgroup, kTileWarps);
     Engine::prepare(&p.source.map);
+    if (!p.filter.tiles) Engine::prepare(&p.filter_map);
     __syncthreads();
     await_earlier_kernels();
     if (uniform_warp_index() < kWarpgroup / kWarp) {
       Engine::template become_producer<kProducerRegisters>();
-      for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) produce(work_of(tile));
+      // On sm90 one warp drives the copy engine, and must not wait for the others' loads.
+      if constexpr (Engine::kFamily == Family::kSm80) {
+        produce<true, kHasWeights>();
+      } else if (Engine::fetches()) {
+        produce<true, false>();
+      } else {
+        produce<false, kHasWeights>();
+      }
       ptx::wait_for_copies();
     } else {
       Engine::template become_consumer<kConsumerRegisters>();
-      for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) consume(work_of(tile));
+      for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
+        const Work work = work_of(tile);
+        if (work.is_half && uniform_warp_index() >= 2 * kWarpgroup / kWarp) {
+          sit_out(work);
+        } else {
+          consume(work);
+        }
+      }
       if constexpr (Engine::kFamily == Family::kSm90) ptx::wait_for_boxes();
     }
   }
@@ -68,7 +85,7 @@ class Pipeline {
   DACONV_DEVICE void for_each_tap_group(const Work& work, const Visit& visit) const {
     for (int row = work.first_row; row < work.end_row; ++row) {
       for (int column = 0; column < work.phases.x.taps; column += p.strip.taps) {
-        visit(row, column, min(p.strip.taps, work.phases.x.taps - column));
+        visit(row, column, group_taps(work, column));
       }
     }
   }
@@ -85,9 +102,9 @@ class Pipeline {
     return row * kRowBytes + lane_index() / 16 * kVectorBytes;
   }
 
-  // The same as an address, for any tap.
-  DACONV_DEVICE uint32_t own_address(int offset, int tap) const {
-    return strips.data() + swizzle<kRowBytes>(offset + tap * p.sweep.x.step * kRowBytes);
+  // The same for any tap, after the swizzle.
+  DACONV_DEVICE uint32_t at_tap(int offset, int tap) const {
+    return swizzle<kRowBytes>(offset + tap * p.sweep.x.step * kRowBytes);
   }
 
   template <int kCount>
@@ -99,12 +116,32 @@ class Pipeline {
     }
   }
 
-  // Each quad's two weights lie in the order of its rows.
-  DACONV_DEVICE uint32_t tap_weights(int tap, int slot) const {
-    return strips.data() + p.strip.walk.rows * kRowBytes + (tap * kPixels + slot) * sizeof(float);
+  // Where in a strip's stage TileWeigher's factors are.
+  DACONV_DEVICE uint32_t factor_offset(int tap, int slot) const {
+    return p.strip.walk.rows * kRowBytes + (tap * kPixels + slot) * sizeof(float);
   }
 
  private:
+  static constexpr bool kHasWeights = kUse == FilterUse::kConvolve;
+  static constexpr int kWeighers = kWarpgroup - (Engine::kFamily == Family::kSm90 ? kWarp : 0);
+
+  DACONV_DEVICE int group_taps(const Work& work, int column) const {
+    return min(p.strip.taps, work.phases.x.taps - column);
+  }
+
+  DACONV_DEVICE void sit_out(const Work& work) {
+    for_each_tap_group(work, [&](int /*row*/, int /*column*/, int taps) {
+      for (int chunk = work.first_chunk; chunk < work.end_chunk; ++chunk) {
+        strips.wait_until_full();
+        strips.release();
+        for (int tap = 0; tap < taps; ++tap) {
+          filters.wait_until_full();
+          filters.release();
+        }
+      }
+    });
+  }
+
   DACONV_DEVICE uint32_t filter_memory() const { return tile_memory() + p.staging_bytes; }
   DACONV_DEVICE uint32_t strip_memory() const {
     return filter_memory() + p.filter_stages * kFilterBytes;
@@ -125,16 +162,19 @@ class Pipeline {
     int turn = p.by_phases.peel(tile);
     turn += tile;
     const Phases phases = sweep.phases(p.by_phases.peel(turn));
-    Work work{tile * kPixels,
+    const bool is_half = tile >= p.whole_pixel_tiles;
+    const int first_pixel = (tile + min(tile, p.whole_pixel_tiles)) * (kPixels / 2);
+    Work work{first_pixel,
               column_tile,
               phases,
-              Span(sweep, tile * kPixels, kPixels),
+              Span(sweep, first_pixel, kPixels),
               0,
               phases.y.taps,
               whole_tile,
               split,
               chunk_of(split),
-              chunk_of(split + 1)};
+              chunk_of(split + 1),
+              is_half};
 
     // With a large dilation, whole kernel rows fall outside the image.
     const Position first = sweep.locate(work.first_pixel);
@@ -147,68 +187,85 @@ class Pipeline {
     return work;
   }
 
-  // One producer thread's view of the table, for one pixel and tap group.
-  struct TapCursor {
-    const float* first;
-    int source_x;  // never inside where the pixel or the kernel row is not
-  };
-
-  DACONV_DEVICE TapCursor tap_cursor(const Work& work, int pixel, int row, int column) const {
-    const Position at = p.sweep.locate(work.first_pixel + pixel);
-    const Site site = p.sweep.site(work.phases, at, row, column);
-    const bool exists = at.sample < p.sweep.batch && p.sweep.y.inside(site.y);
-    return {p.table + site.table, exists ? site.x : p.sweep.x.source_size};
-  }
-
-  DACONV_DEVICE void copy_tap_weights(const TapCursor& cursor, int pixel, int taps) const {
-    const int slot = pixel ^ pixel / 8 % 2;
-#pragma unroll
-    for (int tap = 0; tap < kStripTaps; ++tap) {
-      if (tap >= taps) break;
-      ptx::copy_float(tap_weights(tap, slot), cursor.first + tap * p.sweep.table_step(),
-                      p.sweep.x.inside(cursor.source_x + tap * p.sweep.x.step));
-    }
-  }
-
-  DACONV_DEVICE void fetch_filters(const char* first, int taps) {
+  // The first tap's tile lies at `packed` or, if the weight is read in place, at `depth` in it.
+  DACONV_DEVICE void fetch_filters(const Work& work, int taps, const char* packed, int depth) {
     const int64_t tap_bytes = int64_t{p.sweep.x.tap_step} * p.filter.chunks * kFilterBytes;
 #pragma unroll 1
-    for (int tap = 0; tap < taps; ++tap, first += tap_bytes) {
+    for (int i = 0; i < taps; ++i, packed += tap_bytes, depth += p.filter.bundles.sources) {
       filters.wait_until_empty();
-      Engine::fetch(filters.data(), first, kFilterBytes, filters.full());
+      if (Engine::kFamily == Family::kSm90 && !p.filter.tiles) {
+        Sm90::fetch_filter_box(filters.data(), &p.filter_map, depth,
+                               work.column_tile * (kColumns / kSpanOutputs), kFilterBytes,
+                               filters.full());
+      } else {
+        Engine::fetch(filters.data(), packed, kFilterBytes, filters.full());
+      }
       Engine::end_fetch(filters.full());
       filters.advance();
     }
   }
 
-  DACONV_DEVICE void produce(const Work& work) {
+  // The tap gradient's consumers are about to load this tile of grad_output themselves.
+  DACONV_DEVICE void prefetch_grads(const Work& work, const Filter::Channels& channels) const {
+    constexpr int kPixelLines = kColumns * sizeof(T) / kLineBytes;
+#pragma unroll
+    for (int done = 0; done < kPixels * kPixelLines; done += kWarpgroup) {
+      const int pixel = work.first_pixel + (done + threadIdx.x) / kPixelLines;
+      const int channel =
+          channels.first_target + threadIdx.x % kPixelLines * kLineBytes / sizeof(T);
+      if (pixel < p.sweep.pixels() && channel < channels.target_end) {
+        ptx::prefetch(pixel_at(p.grad_output, pixel) + channel * sizeof(T));
+      }
+    }
+  }
+
+  template <bool kCopies, bool kWeighs>
+  DACONV_DEVICE void produce() {
+    const Weigher weigher(p.taps, p.sweep);
+#pragma unroll 1
+    for (int tile = blockIdx.x; tile < p.tiles; tile += gridDim.x) {
+      produce_tile<kCopies, kWeighs>(work_of(tile), weigher);
+    }
+  }
+
+  template <bool kCopies, bool kWeighs>
+  DACONV_DEVICE void produce_tile(const Work& work, const Weigher& weigher) {
     const Filter::Channels channels = p.filter.channels(work.column_tile, kColumns);
+    if constexpr (kUse == FilterUse::kTapGrad) prefetch_grads(work, channels);
+    TileWeigher<T, kPixels, kWeighers, kWeighs> weights(weigher, p.sweep, work.phases,
+                                                        work.first_pixel);
+    const auto load_group = [&](int row, int column) {
+      if (row < work.end_row) weights.load(row, column, group_taps(work, column));
+    };
+    load_group(work.first_row, 0);
     for_each_tap_group(work, [&](int row, int column, int taps) {
       const StripLoader<Engine, T, kRowBytes, kPixels> loader(p.sweep, p.strip, work.phases,
                                                               work.span, row, column);
-      TapCursor cursors[kSlabs];
-#pragma unroll
-      for (int i = 0; i < kSlabs; ++i) {
-        cursors[i] = tap_cursor(work, i * kWarpgroup + threadIdx.x, row, column);
-      }
-      const int64_t tap =
-          int64_t{work.column_tile} * p.sweep.taps + p.sweep.filter_tap(work.phases, row, column);
-      const char* filter =
-          p.filter.tiles + (tap * p.filter.chunks + work.first_chunk) * kFilterBytes;
+      const int first_tap = p.sweep.filter_tap(work.phases, row, column);
+      const char* const packed =
+          p.filter.tiles +
+          (int64_t{work.column_tile} * p.sweep.taps + first_tap) * p.filter.chunks * kFilterBytes;
+      const int depth = first_tap * p.filter.bundles.sources;
+      weights.weigh(taps);
+      const bool ends_row = column + taps == work.phases.x.taps;
+      load_group(ends_row ? row + 1 : row, ends_row ? 0 : column + taps);
 
 #pragma unroll 1
-      for (int chunk = work.first_chunk; chunk < work.end_chunk; ++chunk, filter += kFilterBytes) {
+      for (int chunk = work.first_chunk; chunk < work.end_chunk; ++chunk) {
         strips.wait_until_empty();
-        loader.copy(strips.data(), p.source, channels.first_source + chunk * kChunk, strips.full());
-        if constexpr (kUse == FilterUse::kConvolve) {
-#pragma unroll
-          for (int i = 0; i < kSlabs; ++i) {
-            copy_tap_weights(cursors[i], i * kWarpgroup + threadIdx.x, taps);
-          }
+        if (kCopies)
+          loader.copy(strips.data(), p.source, channels.first_source + chunk * kChunk,
+                      strips.full());
+        // Once round the ring, every stage holds these factors.
+        if (kWeighs && chunk - work.first_chunk < p.strip_stages) {
+          weights.store(strips.data() + factor_offset(0, 0), taps);
+          Engine::end_stage(strips.full());
+        } else {
+          Engine::end_fetch(strips.full());
         }
-        ptx::arrive_after_copies(strips.full());
         strips.advance();
-        if (Engine::fetches()) fetch_filters(filter, taps);
+        if (kCopies)
+          fetch_filters(work, taps, packed + chunk * int64_t{kFilterBytes}, depth + chunk * kChunk);
       }
     });
   }

@@ -44,6 +44,21 @@ Strip longest_strip(const Sweep& sweep, int pixels) {
   return strip_of(sweep, std::min(taps, kStripTaps), pixels);
 }
 
+struct PixelTiles {
+  int whole, halves;
+};
+
+// A last wave that would leave half of the GPU idle is made of half tiles. Each run of `size`
+// pixels takes `across` tiles.
+PixelTiles pixel_tiles(const Gpu& gpu, int pixels, int size, int64_t across) {
+  const int all = ceil_div(pixels, size);
+  const int64_t in_full_waves = all * across / gpu.multiprocessors * gpu.multiprocessors;
+  const auto whole = static_cast<int>(in_full_waves / across);
+  const int halves = ceil_div(std::max(pixels - whole * size, 0), size / 2);
+  const bool fits = (whole + halves) * across <= in_full_waves + gpu.multiprocessors;
+  return whole > 0 && fits ? PixelTiles{whole, halves} : PixelTiles{all, 0};
+}
+
 double conv_clocks(const Gpu& gpu, const Tile& tile, int splits, const Pass& pass,
                    const Bundles& bundles) {
   const Sweep& sweep = pass.sweeps.front();
@@ -113,6 +128,22 @@ Tiling choose_tiling(const Gpu& gpu, Family family, const Pass& pass, const Bund
   return best;
 }
 
+bool reads_in_place(Family family, const Pass& pass) {
+  const ConvShape& shape = pass.shape;
+  const Geometry& g = shape.geometry;
+  const View& weight = pass.weight;
+  const int64_t inputs = shape.in_channels;
+  const auto aligned = [](const void* data) {
+    return reinterpret_cast<uintptr_t>(data) % kVectorBytes == 0;
+  };
+  const bool channels_last = weight.c == 1 && (g.x.kernel == 1 || weight.x == inputs) &&
+                             (g.y.kernel == 1 || weight.y == inputs * g.x.kernel) &&
+                             weight.n == inputs * g.taps();
+  return family == Family::kSm90 && element_bytes(shape.dtype) == 2 && shape.groups == 1 &&
+         !pass.sweeps.front().backward && channels_last && inputs % vector_size(shape.dtype) == 0 &&
+         shape.out_channels % kSpanOutputs == 0 && aligned(weight.data) && aligned(pass.bias);
+}
+
 Source strip_source(Family family, DType dtype, const Pixels& pixels, const Sweep& sweep,
                     const Strip& strip) {
   return {family == Family::kSm90 ? map_walk(pixels, dtype, sweep, strip.walk) : TensorMap{},
@@ -128,8 +159,10 @@ ConvParams plan_conv(const Gpu& gpu, const Tiling& tiling, DType dtype, const Sw
   p.strip = longest_strip(sweep, pixels);
   p.filter = filter;
   p.source = strip_source(tile.family, dtype, source, sweep, p.strip);
-  p.tiles = ceil_div(sweep.pixels(), pixels) * sweep.phase_count() * filter.column_tiles() *
-            tiling.splits;
+  const int across = sweep.phase_count() * filter.column_tiles() * tiling.splits;
+  const PixelTiles along = pixel_tiles(gpu, sweep.pixels(), pixels, across);
+  p.whole_pixel_tiles = along.whole;
+  p.tiles = (along.whole + along.halves) * across;
   p.by_splits = Divider(tiling.splits);
   p.by_column_tiles = Divider(filter.column_tiles());
   p.by_phases = Divider(sweep.phase_count());
@@ -172,10 +205,11 @@ WeightGradParams plan_weight_grad(const Gpu& gpu, Family family, const ConvShape
   const int bytes = element_bytes(shape.dtype);
   WeightGradParams p{};
   p.sweep = forward_sweep(g);
-  p.bundles = bundle_groups(shape.groups, shape.group_inputs(), shape.group_outputs(), shape.dtype);
-  p.out_channels = shape.out_channels;
-  p.columns = p.bundles.targets > kPanelColumns ? 2 * kPanelColumns : kPanelColumns;
-  p.chunks = ceil_div(p.bundles.sources, kGradInputs);
+  const Bundles bundles =
+      bundle_groups(shape.groups, shape.group_inputs(), shape.group_outputs(), shape.dtype);
+  p.columns = bundles.targets > kPanelColumns ? 2 * kPanelColumns : kPanelColumns;
+  p.outputs = {bundles, shape.out_channels, p.columns};
+  p.chunks = ceil_div(bundles.sources, kGradInputs);
   p.row_sets = ceil_div(g.x.kernel, kStripTaps);
 
   // The longest steps that leave enough stages. Separate strips come last: they always fit.
@@ -194,10 +228,8 @@ WeightGradParams plan_weight_grad(const Gpu& gpu, Family family, const ConvShape
 
   const int sets = p.strip.taps > 1 ? p.chunks * g.y.kernel * p.row_sets
                                     : ceil_div(p.chunks * g.taps(), kStripTaps);
-  p.by_area = Divider(g.out_area());
   p.by_sets = Divider(sets);
-  p.by_bundle_tiles = Divider(ceil_div(p.bundles.targets, p.columns));
-  p.by_column_tiles = Divider(p.bundles.count * p.by_bundle_tiles.divisor());
+  p.by_column_tiles = Divider(p.outputs.column_tiles());
   p.steps = ceil_div(g.out_pixels(), p.step_pixels);
   const int rows = kStripTaps * kGradInputs;
   const double step = std::max(

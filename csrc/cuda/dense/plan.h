@@ -4,6 +4,7 @@
 #include "cuda/dense/tensor_map.h"
 #include "cuda/dense/tiles.h"
 #include "cuda/filter.h"
+#include "cuda/tap_source.h"
 #include "cuda/target.h"
 
 namespace daconv {
@@ -28,16 +29,17 @@ Source strip_source(Family family, DType dtype, const Pixels& pixels, const Swee
                     const Strip& strip);
 
 struct ConvParams {
-  TensorMap target_map;
+  TensorMap target_map, filter_map;
   Source source;
   Sweep sweep;
   Strip strip;
   Filter filter;
   int tiles, strip_stages, strip_stage_bytes, filter_stages;
+  int whole_pixel_tiles;  // the rest have half the pixels, which shortens the last wave
   Divider by_splits, by_column_tiles, by_phases;
 
   // For the convolution.
-  const float* table;
+  TapSource taps;
   Target target;
   float* split_sums;
   int staging_bytes;     // 0 unless the result leaves through target_map
@@ -57,6 +59,9 @@ struct Tiling {
 Tiling choose_tiling(const Gpu& gpu, Family family, const Pass& pass, const Bundles& bundles,
                      FilterUse use);
 
+// Whether the copy engine can take the filter's tiles straight from the weight.
+bool reads_in_place(Family family, const Pass& pass);
+
 // Leaves the pointers and the tap gradient's fields to the caller. The tap gradient has no
 // `target`.
 ConvParams plan_conv(const Gpu& gpu, const Tiling& tiling, DType dtype, const Sweep& sweep,
@@ -71,11 +76,11 @@ struct WeightGradParams {
   Sweep sweep;
   Strip strip;
   const char* grad_panels;  // TF32's grad_output: (column tile, pixels of one row, columns, row)
-  const float* table;
-  Bundles bundles;
-  int columns, out_channels;
+  TapSource taps;
+  ColumnTiles outputs;
+  int columns;
   int chunks, row_sets;  // of one bundle; of one kernel row
-  Divider by_area, by_sets, by_column_tiles, by_bundle_tiles;
+  Divider by_sets, by_column_tiles;
   int step_pixels, steps, splits;
   int stages, stage_bytes;
   float* weight_slices;  // (split, output, tap, bundle's input)

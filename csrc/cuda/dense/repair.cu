@@ -1,5 +1,5 @@
 #include "cuda/dense/dense.h"
-#include "cuda/device.cuh"
+#include "cuda/weigher.cuh"
 
 namespace daconv {
 namespace {
@@ -7,7 +7,7 @@ namespace {
 struct Repair {
   Sweep sweep;
   View source, weight, target;
-  const float* table;
+  TapSource taps;
   const void* bias;
   const unsigned* flag;
   int target_channels, group_sources, group_targets;
@@ -19,6 +19,8 @@ DACONV_DEVICE float by_definition(const Repair& p, const Phases& phases, const P
   const int first_source = channel / p.group_targets * p.group_sources;
   const int64_t weight_step = p.sweep.backward ? p.weight.n : p.weight.c;
   float sum = p.bias ? widen(static_cast<const T*>(p.bias)[channel]) : 0.F;
+  const Weigher weigher(p.taps, p.sweep);
+  const float own = weigher.load_own(phases, at);
   for (int row = 0; row < phases.y.taps; ++row) {
     for (int column = 0; column < phases.x.taps; ++column) {
       const Site site = p.sweep.site(phases, at, row, column);
@@ -28,10 +30,11 @@ DACONV_DEVICE float by_definition(const Repair& p, const Phases& phases, const P
       const T* weight = p.weight.at<T>(p.sweep.backward ? first_source : channel,
                                        p.sweep.backward ? channel % p.group_targets : 0,
                                        tap / p.sweep.kernel_width, tap % p.sweep.kernel_width);
+      const float tap_weight =
+          weigher.weight(own, weigher.load(weigher.pixel(at), weigher.tap(phases, row, column)));
 #pragma unroll 1
       for (int i = 0; i < p.group_sources; ++i) {
-        sum +=
-            widen(weight[i * weight_step]) * (p.table[site.table] * widen(source[i * p.source.c]));
+        sum += widen(weight[i * weight_step]) * (tap_weight * widen(source[i * p.source.c]));
       }
     }
   }
@@ -63,7 +66,7 @@ void repair_leaks(const Gpu& gpu, const Pass& pass, const Sweep& sweep, const un
                       pass.source,
                       pass.weight,
                       pass.target,
-                      static_cast<const float*>(pass.table),
+                      TapSource(pass.taps, sweep),
                       pass.bias,
                       flag,
                       pass.target_channels,

@@ -42,7 +42,7 @@ class Ring {
   }
   DACONV_DEVICE void release_held() {
     // One lane could arrive for the warp, but that is no faster and racecheck cannot follow it.
-    if (held_ != 0) ptx::arrive(held_);
+    ptx::arrive_unless_null(held_);
     held_ = 0;
   }
   DACONV_DEVICE void release() {

@@ -21,22 +21,20 @@ Function* driver_function(const char* name) {
   return reinterpret_cast<Function*>(function);
 }
 
-// `box` are the arguments that differ between the kinds of map.
+template <size_t kRank>
+using Extents = std::array<cuuint64_t, kRank>;
+
+// `strides` are in bytes, from the second axis on. `box` are the arguments that differ between the
+// kinds of map.
 template <size_t kRank, typename Encode, typename... Box>
-TensorMap encode_map(Encode* encode, const Pixels& pixels, DType dtype,
-                     const std::array<int, kRank>& sizes, Box... box) {
-  std::array<cuuint64_t, kRank> extents{};
-  std::array<cuuint64_t, kRank> strides{};
-  for (size_t i = 0; i < kRank; ++i) {
-    extents.at(i) = sizes.at(i);
-    strides.at(i) = i == 0 ? pixels.pitch : strides.at(i - 1) * sizes.at(i);
-  }
+TensorMap encode_map(Encode* encode, const void* data, DType dtype, const Extents<kRank>& extents,
+                     const Extents<kRank - 1>& strides, Box... box) {
   const auto type =
       element_bytes(dtype) == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
   CUtensorMap map;
   const CUresult status =
-      encode(&map, type, kRank, const_cast<char*>(pixels.data), extents.data(), strides.data(),
-             box..., CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+      encode(&map, type, kRank, const_cast<void*>(data), extents.data(), strides.data(), box...,
+             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS) {
     throw std::runtime_error(join("daconv: CUDA error ", status, " in describing a tensor"));
@@ -47,16 +45,37 @@ TensorMap encode_map(Encode* encode, const Pixels& pixels, DType dtype,
   return result;
 }
 
+template <size_t kRank>
+TensorMap encode_boxes(const void* data, DType dtype, const Extents<kRank>& extents,
+                       const Extents<kRank - 1>& strides,
+                       const std::array<cuuint32_t, kRank>& box) {
+  static auto* const kEncode =
+      driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
+  std::array<cuuint32_t, kRank> steps{};
+  steps.fill(1);
+  return encode_map<kRank>(kEncode, data, dtype, extents, strides, box.data(), steps.data());
+}
+
 cuuint32_t row_channels(DType dtype) { return row_bytes(Family::kSm90) / element_bytes(dtype); }
+
+cuuint64_t wide(int value) { return static_cast<cuuint64_t>(value); }
 
 }  // namespace
 
 TensorMap map_pixels(const Pixels& pixels, DType dtype, int count, int rows) {
-  static auto* const kEncode =
-      driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
-  const std::array<cuuint32_t, 2> box = {row_channels(dtype), static_cast<cuuint32_t>(rows)};
-  const std::array<cuuint32_t, 2> steps = {1, 1};
-  return encode_map<2>(kEncode, pixels, dtype, {pixels.channels, count}, box.data(), steps.data());
+  return encode_boxes<2>(pixels.data, dtype, {wide(pixels.channels), wide(count)},
+                         {wide(pixels.pitch)},
+                         {row_channels(dtype), static_cast<cuuint32_t>(rows)});
+}
+
+TensorMap map_filter(const void* weight, int outputs, int depth, int columns) {
+  constexpr DType kType = DType::kFloat16;
+  const cuuint64_t row = wide(depth) * element_bytes(kType);
+  // Within a span, rows go by (pair in a lane's vector, lane of the quad, element of the pair).
+  return encode_boxes<5>(
+      weight, kType, {wide(depth), 2, 4, 4, wide(outputs / kSpanOutputs)},
+      {row, 8 * row, 2 * row, kSpanOutputs * row},
+      {row_channels(kType), 2, 4, 4, static_cast<cuuint32_t>(columns / kSpanOutputs)});
 }
 
 TensorMap map_walk(const Pixels& pixels, DType dtype, const Sweep& sweep, const Walk& walk) {
@@ -69,10 +88,13 @@ TensorMap map_walk(const Pixels& pixels, DType dtype, const Sweep& sweep, const 
       walk.corner_y + (sweep.y.positions - 1) * sweep.y.stride - (sweep.y.source_size - 1)};
   const std::array<cuuint32_t, 4> steps = {1, static_cast<cuuint32_t>(sweep.x.stride),
                                            static_cast<cuuint32_t>(sweep.y.stride), 1};
-  return encode_map<4>(kEncode, pixels, dtype,
-                       {pixels.channels, sweep.x.source_size, sweep.y.source_size, sweep.batch},
-                       first.data(), last.data(), row_channels(dtype),
-                       static_cast<cuuint32_t>(walk.rows), steps.data());
+  const cuuint64_t width = wide(sweep.x.source_size);
+  const cuuint64_t height = wide(sweep.y.source_size);
+  const cuuint64_t pitch = wide(pixels.pitch);
+  return encode_map<4>(kEncode, pixels.data, dtype,
+                       {wide(pixels.channels), width, height, wide(sweep.batch)},
+                       {pitch, pitch * width, pitch * width * height}, first.data(), last.data(),
+                       row_channels(dtype), static_cast<cuuint32_t>(walk.rows), steps.data());
 }
 
 }  // namespace daconv

@@ -17,6 +17,12 @@ struct alignas(64) TensorMap {
 // Boxes of `rows` consecutive pixels.
 TensorMap map_pixels(const Pixels& pixels, DType dtype, int count, int rows);
 
+// Tiles of a 16-bit weight as (output, depth), with `columns` rows in the order of filter.h. The
+// outputs come in spans.
+constexpr int kSpanOutputs = 32;
+
+TensorMap map_filter(const void* weight, int outputs, int depth, int columns);
+
 // The walk over the source that fills a strip: `pitch` positions in each line, from the corner on.
 // A copy shifts it by its tap's distance from the corner.
 struct Walk {

@@ -3,13 +3,14 @@
 
 #include <array>
 
-#include "cuda/target.h"
 #include "family.h"
 
 namespace daconv {
 
 constexpr int kWarpgroup = 128;
+constexpr int kSlabPixels = 16;  // the rows of one warp's product
 constexpr int kWordBytes = 4;
+constexpr int kLineBytes = 128;  // of the caches
 constexpr int kTileAlignment = 1024;
 
 // Forward, input gradient and tap gradient: each of 8 warps takes `slabs` slabs of 16 pixels, by

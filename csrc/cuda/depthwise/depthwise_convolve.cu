@@ -82,7 +82,7 @@ template <typename R, int kTaps, bool kDiagonals>
 void launch_as(const Gpu& gpu, const Pass& pass, const Sweep& sweep,
                const DepthwiseFilter& filter) {
   constexpr int kWidestSlab = 16;
-  const Stencil stencil(sweep, pass.source, pass.table, pass.source_channels);
+  const Stencil stencil(sweep, pass.source, pass.taps.table, pass.source_channels);
   const int runs = ceil_div(stencil.channels, R::kSize);
   const int slabs = ceil_div(runs, kDiagonals ? kQuad : (pass.source.c == 1 ? kWidestSlab : 1));
   const int slab_runs = kDiagonals ? kQuad : ceil_div(runs, slabs);
@@ -98,7 +98,7 @@ void launch_as(const Gpu& gpu, const Pass& pass, const Sweep& sweep,
 
 void depthwise_convolve(const Gpu& gpu, const Pass& pass) {
   const PackedDepthwiseFilter packed(gpu, pass);
-  if (pass.pending_table) similarity_forward(gpu, *pass.pending_table, true);
+  if (pass.taps.is_pending()) similarity_forward(gpu, *pass.taps.similarity, true);
   for (const Sweep& sweep : pass.sweeps) {
     with_stencil<2 * kShortRun>(
         pass.shape, sweep, pass.source, pass.target, [&](auto run, auto taps) {

@@ -15,7 +15,8 @@ struct StencilGrad {
   Divider by_sets, by_slab_runs, by_kernel_width;
 
   StencilGrad(const ConvGradArgs& args, int taps_in_set)
-      : stencil(forward_sweep(args.shape.geometry), args.input, args.taps, args.shape.in_channels),
+      : stencil(forward_sweep(args.shape.geometry), args.input, args.taps.table,
+                args.shape.in_channels),
         grad_output(args.grad_output),
         by_sets(args.shape.geometry.taps() / taps_in_set),
         by_kernel_width(args.shape.geometry.x.kernel) {

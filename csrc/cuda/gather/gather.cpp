@@ -60,7 +60,7 @@ void gather_convolve(const Gpu& gpu, const Pass& pass) {
       tiles.for_each([&](const PixelTile& tile) {
         if (has_taps) {
           if (tile.first == 0) gather_filter(gpu, tile, pass, tiles.filter.data);
-          gather_columns(gpu, tile, pass.source, pass.source_channels, pass.table,
+          gather_columns(gpu, tile, pass.source, pass.source_channels, pass.taps.table,
                          tiles.columns.data);
           multiply_groups(pass.shape, tiles.filter, tiles.columns, tiles.targets);
         }
@@ -75,7 +75,8 @@ void gather_weight_grad(const Gpu& gpu, const ConvGradArgs& args) {
   const Pass pass = forward_pass_of(args);
   const Tiles tiles(gpu, pass, pass.sweeps.front(), 0);
   tiles.for_each([&](const PixelTile& tile) {
-    gather_columns(gpu, tile, pass.source, pass.source_channels, pass.table, tiles.columns.data);
+    gather_columns(gpu, tile, pass.source, pass.source_channels, pass.taps.table,
+                   tiles.columns.data);
     gather_target(gpu, tile, pass.target, pass.target_channels, tiles.targets.data);
     multiply_groups(pass.shape, tiles.targets, tiles.columns.transpose(), tiles.filter,
                     tile.first > 0);

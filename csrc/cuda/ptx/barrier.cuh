@@ -16,6 +16,14 @@ DACONV_DEVICE void arrive(uint32_t barrier) {
                : "memory");
 }
 
+// Never a branch.
+DACONV_DEVICE void arrive_unless_null(uint32_t barrier) {
+  asm volatile(
+      "{ .reg .b64 state; .reg .pred yes; setp.ne.u32 yes, %0, 0;\n"
+      "@yes mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(barrier)
+      : "memory");
+}
+
 // Arrives once this thread's earlier cp.async copies have landed.
 DACONV_DEVICE void arrive_after_copies(uint32_t barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");

@@ -9,19 +9,11 @@ DACONV_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// Where `exists` is false, these write zeros and read nothing.
+// Where `exists` is false, this writes zeros and reads nothing.
 DACONV_DEVICE void copy_vector(uint32_t to, const void* from, bool exists = true) {
   asm volatile(
       "{ .reg .pred zeros; setp.eq.u32 zeros, %2, 0;\n"
       "cp.async.cg.shared.global [%0], [%1], 16, zeros; }" ::"r"(to),
-      "l"(from), "r"(static_cast<uint32_t>(exists))
-      : "memory");
-}
-
-DACONV_DEVICE void copy_float(uint32_t to, const float* from, bool exists) {
-  asm volatile(
-      "{ .reg .pred zeros; setp.eq.u32 zeros, %2, 0;\n"
-      "cp.async.ca.shared.global [%0], [%1], 4, zeros; }" ::"r"(to),
       "l"(from), "r"(static_cast<uint32_t>(exists))
       : "memory");
 }
@@ -45,6 +37,15 @@ DACONV_DEVICE void copy_box(uint32_t to, const void* map, int channel, int pixel
       : "memory");
 }
 
+DACONV_DEVICE void copy_filter_box(uint32_t to, const void* map, int depth, int span,
+                                   uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, 0, 0, 0, %3}], [%4];" ::"r"(to),
+      "l"(map), "r"(depth), "r"(span), "r"(barrier)
+      : "memory");
+}
+
 DACONV_DEVICE void copy_walk(uint32_t to, const void* map, int channel, int x, int y, int sample,
                              uint16_t shift_x, uint16_t shift_y, uint32_t barrier) {
   asm volatile(
@@ -56,16 +57,16 @@ DACONV_DEVICE void copy_walk(uint32_t to, const void* map, int channel, int x, i
 
 DACONV_DEVICE void store_box(const void* map, int channel, int pixel, uint32_t from) {
   asm volatile(
-      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];\n"
-      "cp.async.bulk.commit_group;" ::"l"(map),
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(map),
       "r"(channel), "r"(pixel), "r"(from)
       : "memory");
 }
 
-// Until all but the last kPending of this thread's boxes have left shared memory.
-template <int kPending>
+DACONV_DEVICE void commit_boxes() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+
+// Until this thread's committed boxes have left shared memory.
 DACONV_DEVICE void wait_for_box_reads() {
-  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 DACONV_DEVICE void wait_for_boxes() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
@@ -78,6 +79,11 @@ DACONV_DEVICE void prefetch_map(const void* map) {
 template <int kBytes>
 DACONV_DEVICE void store(uint32_t to, uint32_t word) {
   asm volatile("st.shared.b%2 [%0], %1;" ::"r"(to), "r"(word), "n"(8 * kBytes) : "memory");
+}
+
+DACONV_DEVICE void store_pair(uint32_t to, const uint32_t* words) {
+  asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(to), "r"(words[0]), "r"(words[1])
+               : "memory");
 }
 
 DACONV_DEVICE void store_vector(uint32_t to, const uint32_t* words) {

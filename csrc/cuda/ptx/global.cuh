@@ -43,6 +43,21 @@ DACONV_DEVICE T load_if(bool exists, const void* from, const T& otherwise = {}) 
   }
 }
 
+// An element's bits in a word of their own, or 0. The compiler would pack two 16-bit values at
+// once, and so wait for them before it sends off the next loads.
+template <typename T>
+DACONV_DEVICE uint32_t load_bits_if(bool exists, const T* from) {
+  if constexpr (sizeof(T) == 2) {
+    uint32_t bits = 0;
+    asm volatile(DACONV_LOAD_IF("u16", "%0", "%1", "%2")
+                 : "+r"(bits)
+                 : "l"(from), "r"(static_cast<uint32_t>(exists)));
+    return bits;
+  } else {
+    return load_if<uint32_t>(exists, from);
+  }
+}
+
 #undef DACONV_LOAD_IF
 
 DACONV_DEVICE void prefetch(const void* from) {

@@ -24,11 +24,12 @@ DACONV_DEVICE void mma(float* sums, const uint32_t (&a)[4], uint32_t b_low, uint
 
 #undef DACONV_MMA
 
-// Good to a few units in the last place of float32, which is plenty for a tensor core's operand.
-DACONV_DEVICE float quick_exp(float value) {
-  constexpr float kLog2E = 1.44269504F;
+constexpr float kLog2E = 1.44269504F;
+
+// Good to a few units in the last place of float32.
+DACONV_DEVICE float quick_exp2(float value) {
   float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value * kLog2E));
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
   return result;
 }
 

@@ -38,24 +38,25 @@ DACONV_DEVICE uint64_t matrix_descriptor(uint32_t address, uint32_t panel_bytes)
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns depth_and_types        \
                " {" DACONV_NAMES_##count "}, " operands ";"                        \
                : DACONV_SUMS_##count(0)                                            \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(kTransposed))
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(kAdds), \
+                 "n"(kTransposed))
 
 #define DACONV_DEFINE_WGMMA(columns, count, operands, transposed)                  \
-  template <typename T, int kTransposed>                                           \
+  template <typename T, int kTransposed, int kAdds>                                \
   DACONV_DEVICE void wgmma(float (&sums)[count], const uint32_t (&a)[4], uint64_t b) { \
     if constexpr (std::is_same_v<T, BFloat16>) {                                   \
-      DACONV_WGMMA(columns, count, "k16.f32.bf16.bf16", operands ", 1, 1, 1, " transposed); \
+      DACONV_WGMMA(columns, count, "k16.f32.bf16.bf16", operands ", 1, 1, " transposed); \
     } else if constexpr (std::is_same_v<T, Half>) {                                \
-      DACONV_WGMMA(columns, count, "k16.f32.f16.f16", operands ", 1, 1, 1, " transposed); \
+      DACONV_WGMMA(columns, count, "k16.f32.f16.f16", operands ", 1, 1, " transposed); \
     } else {                                                                       \
-      DACONV_WGMMA(columns, count, "k8.f32.tf32.tf32", operands ", 1, 1, 1");      \
+      DACONV_WGMMA(columns, count, "k8.f32.tf32.tf32", operands ", 1, 1");      \
     }                                                                              \
   }
 
-DACONV_DEFINE_WGMMA(32, 16, "{%16,%17,%18,%19}, %20", "%21")
-DACONV_DEFINE_WGMMA(64, 32, "{%32,%33,%34,%35}, %36", "%37")
-DACONV_DEFINE_WGMMA(128, 64, "{%64,%65,%66,%67}, %68", "%69")
-DACONV_DEFINE_WGMMA(256, 128, "{%128,%129,%130,%131}, %132", "%133")
+DACONV_DEFINE_WGMMA(32, 16, "{%16,%17,%18,%19}, %20, %21", "%22")
+DACONV_DEFINE_WGMMA(64, 32, "{%32,%33,%34,%35}, %36, %37", "%38")
+DACONV_DEFINE_WGMMA(128, 64, "{%64,%65,%66,%67}, %68, %69", "%70")
+DACONV_DEFINE_WGMMA(256, 128, "{%128,%129,%130,%131}, %132, %133", "%134")
 // clang-format on
 
 // Keeps the compiler from moving accumulators while the tensor cores own them.

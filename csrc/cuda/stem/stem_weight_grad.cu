@@ -1,31 +1,24 @@
-// Each warp takes 64 output channels, 8 taps and a share of the pixels. The lanes of quad g load
-// output channels 8g to 8g + 7 and tap g. One more tap, whose input is 1, gives the bias gradient.
+// Each warp takes 64 output channels, 8 taps and a share of each tile. The lanes of quad g load tap
+// g. One more tap, whose input is 1, gives the bias gradient.
 #include "cuda/kernels.h"
 #include "cuda/reduce.h"
-#include "cuda/stem/stem.cuh"
+#include "cuda/stem/grad_tile.cuh"
+#include "cuda/stem/patch.cuh"
 
 namespace daconv {
 namespace {
 
 constexpr int kWarpTaps = 8;
-constexpr int kQuadOutputs = 8;
-constexpr int kWarps = 4;
-constexpr int kBlocksPerMultiprocessor = 3;
-constexpr int kLaneBytes = 8;  // of depth, in one product
 
 struct StemWeightGrad {
   Stem stem;
-  Pixels grad_pixels;
-  View grad_planes;  // used instead under kPlanes
-  int out_channels, splits;
-  Divider by_tap_sets, by_column_tiles, by_area;
+  StemGrads grads;
+  int splits, shares;
+  Divider by_block_sets, by_set_groups, by_column_tiles;
   float* slices;  // (split, output, tap and one more, kStemChannels)
 };
 
-template <typename T>
-constexpr int kLanePixels = kLaneBytes / static_cast<int>(sizeof(T));
-
-using GradFragments = Fragment[kQuadOutputs / 2];
+using Sums = float[kStemColumns / kSlabPixels][kStemChannels][4];
 
 // Element `index` of two pixels' words, in one word. TF32 has room for the first only.
 template <typename T>
@@ -37,131 +30,117 @@ DACONV_DEVICE uint32_t interleave(const uint32_t* first, const uint32_t* second,
   }
 }
 
-template <typename T, bool kPlanes>
-DACONV_DEVICE const T* grad_at(const StemWeightGrad& p, int pixel, int output) {
-  if (!kPlanes) return reinterpret_cast<const T*>(pixel_at(p.grad_pixels, pixel)) + output;
-  const int within = p.by_area.peel(pixel);
-  return p.grad_planes.at<T>(pixel, output, 0, 0) + within;
-}
-
-// The lane's kLanePixels pixels from `pixel` on, by its kQuadOutputs channels from `output` on.
-template <typename T, bool kPlanes>
-DACONV_DEVICE void load_grads(GradFragments& to, const StemWeightGrad& p, int pixel, int output) {
-  const int pixels = p.stem.sweep.pixels();
-  if constexpr (kPlanes) {
-    const T* from = grad_at<T, true>(p, pixel, output);
+// One product's pixels, from `row` and `column` of the tile on.
+template <typename T, typename Input, typename Grads>
+DACONV_DEVICE void add_pixels(Sums& sums, const Stem& stem, const Input& patch, const Grads& grads,
+                              const Position& tile, int row, int column, int tap, uint32_t offset) {
+  typename Input::Pixel inputs[Grads::kLanePixels];
+  float weights[Grads::kLanePixels];
 #pragma unroll
-    for (int i = 0; i < kQuadOutputs; ++i, from += p.grad_planes.c) {
-      const auto words = ptx::load_if<uint2>(pixel < pixels && output + i < p.out_channels, from);
-      to[i / 2][i % 2] = words.x;
-      to[i / 2][2 + i % 2] = words.y;
+  for (int i = 0; i < Grads::kLanePixels; ++i) {
+    const int own = column + Grads::lane_column(i);
+    const Position at{tile.sample, tile.y + row, tile.x + own};
+    const uint32_t window = patch.window(row, own);
+    // Zero times a NaN that no window holds would spoil the sum.
+    const uint32_t slot =
+        at.x < stem.sweep.x.positions ? patch.slot(window, offset) : patch.nowhere();
+    inputs[i] = patch.pixel(slot);
+    weights[i] = patch.weight(patch.centre_depth(window), slot, at, tap);
+  }
+  Fragment fragments[Grads::kProducts];
+  grads.load(fragments, row, column);
+#pragma unroll
+  for (int channel = 0; channel < kStemChannels; ++channel) {
+    if (channel == kStemChannels - 1 && stem.channels < kStemChannels) break;
+    uint32_t words[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int first = half * kPerWord<T>;
+      const int last = first + kPerWord<T> - 1;
+      words[half] = scaled<T>(interleave<T>(inputs[first].at, inputs[last].at, channel),
+                              factor_word<T>(weights[first], weights[last]));
+      if (channel == 0 && tap == stem.sweep.taps) words[half] = factor_word<T>(1, 1);
     }
-  } else {
 #pragma unroll
-    for (int first = 0; first < kQuadOutputs; first += kPerVector<T>) {
-      Words words[kLanePixels<T>];
-#pragma unroll
-      for (int i = 0; i < kLanePixels<T>; ++i) {
-        words[i] = ptx::load_if<Words>(pixel + i < pixels && output + first < p.out_channels,
-                                       grad_at<T, false>(p, pixel + i, output + first));
-      }
-#pragma unroll
-      for (int i = 0; i < 2 * kPerVector<T>; ++i) {
-        const Words* const half = words + i % 2 * kPerWord<T>;
-        const int own = first + i / 2;
-        to[own / 2][i % 2 * 2 + own % 2] =
-            interleave<T>(half[0].at, half[kPerWord<T> - 1].at, i / 2);
-      }
+    for (int i = 0; i < Grads::kProducts; ++i) {
+      ptx::mma<T>(sums[i][channel], fragments[i], words[0], words[1]);
     }
   }
 }
 
-// A warp has too few loads in flight to hide the latency of memory, but enough for that of L2.
-template <typename T, bool kPlanes>
-DACONV_DEVICE void prefetch_grads(const StemWeightGrad& p, int first_pixel, int first_output) {
+constexpr int kSumsBytes = sizeof(Sums) * kWarp;
+
+// Adds the sums of the other shares to those of share 0, through shared memory. `place` numbers the
+// block's sets of taps.
+[[maybe_unused]] DACONV_DEVICE void join_shares(Sums& sums, int place, int share, int shares) {
+  constexpr int kVectors = sizeof(Sums) / kVectorBytes;
+  const uint32_t own = tile_memory() + place * kSumsBytes + lane_index() * kVectorBytes;
+#pragma unroll 1
+  for (int giver = 1; giver < shares; ++giver) {
+    __syncthreads();
 #pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int pixel = first_pixel + (kPlanes ? 0 : lane_index());
-    const int output = first_output + half * kWarp + (kPlanes ? lane_index() : 0);
-    if (pixel < p.stem.sweep.pixels() && output < p.out_channels) {
-      ptx::prefetch(grad_at<T, kPlanes>(p, pixel, output));
+    for (int i = 0; i < kVectors; ++i) {
+      if (share != giver) break;
+      ptx::store_vector(own + i * kWarp * kVectorBytes,
+                        bits_as<Words>(sums[i / kStemChannels][i % kStemChannels]).at);
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kVectors; ++i) {
+      if (share != 0) break;
+      uint32_t words[4];
+      ptx::load_vector(words, own + i * kWarp * kVectorBytes);
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        sums[i / kStemChannels][i % kStemChannels][j] += __uint_as_float(words[j]);
     }
   }
 }
 
 template <typename T, bool kFromDepth, bool kPlanes>
-__global__ __launch_bounds__(kWarps* kWarp, kBlocksPerMultiprocessor) void stem_weight_grad_kernel(
+__global__ __launch_bounds__(kStemThreads, kStemResidents) void stem_weight_grad_kernel(
     const __grid_constant__ StemWeightGrad p) {
   if constexpr (kCompilingSm80) {
-    using Input = StemInput<T, kFromDepth>;
+    using Grads = GradTile<T, kPlanes>;
+    static constexpr unsigned kRowSteps = kStemWidth / Grads::kStepPixels;
     await_earlier_kernels();
     const Sweep& sweep = p.stem.sweep;
-    int split = blockIdx.x * kWarps + uniform_warp_index();
-    const int first_tap = p.by_tap_sets.peel(split) * kWarpTaps;
-    const int tile_output = p.by_column_tiles.peel(split) * kStemColumns;
-    const int first_output = tile_output + quad_index() * kQuadOutputs;
-    if (split >= p.splits) return;
-    const StemPlace tap = stem_tap(p.stem, first_tap + quad_index());
-    const bool for_bias = first_tap + quad_index() == sweep.taps;
-    const float alpha = p.stem.depth.alpha();
+    int split = blockIdx.x;
+    int share = uniform_warp_index();
+    const int place = p.by_block_sets.peel(share);
+    const int set = p.by_set_groups.peel(split) * p.by_block_sets.divisor() + place;
+    const int first_tap = set * kWarpTaps;
+    const int first_output = p.by_column_tiles.peel(split) * kStemColumns;
+    const bool works = share < p.shares && first_tap <= sweep.taps;
 
-    StemPlace next_window = stem_window<kFromDepth>(p.stem, split * kWarp + lane_index());
-    float sums[kQuadOutputs / 2][kStemChannels][4] = {};
-    for (int first = split * kWarp; first < sweep.pixels(); first += p.splits * kWarp) {
-      if (first_tap == 0) prefetch_grads<T, kPlanes>(p, first + 2 * p.splits * kWarp, tile_output);
-      const StemPlace lanes_window = next_window;
-      next_window = stem_window<kFromDepth>(p.stem, first + p.splits * kWarp + lane_index());
-#pragma unroll 2
-      for (int done = 0; done < kWarp; done += kQuad * kLanePixels<T>) {
-        const int own = done + quad_lane() * kLanePixels<T>;
-        StemPlace windows[kLanePixels<T>];
-#pragma unroll
-        for (int i = 0; i < kLanePixels<T>; ++i)
-          windows[i] = window_of_lane<kFromDepth>(lanes_window, own + i);
-        GradFragments grads;
-        load_grads<T, kPlanes>(grads, p, first + own, first_output);
-        Input inputs[kLanePixels<T>];
-#pragma unroll
-        for (int i = 0; i < kLanePixels<T>; ++i) inputs[i].load(p.stem, windows[i], tap);
-        uint32_t factors[2];
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          const Input* const pair = inputs + half * kPerWord<T>;
-          factors[half] = factor_word<T>(pair[0].weight(p.stem, alpha),
-                                         pair[kPerWord<T> - 1].weight(p.stem, alpha));
-        }
-#pragma unroll
-        for (int i = 0; i < 2 * kQuadOutputs; ++i)
-          grads[i / 4][i % 4] = rounded<T>(grads[i / 4][i % 4]);
-#pragma unroll
-        for (int channel = 0; channel < kStemChannels; ++channel) {
-          uint32_t words[2];
-#pragma unroll
-          for (int half = 0; half < 2; ++half) {
-            const Input* const pair = inputs + half * kPerWord<T>;
-            words[half] =
-                scaled<T>(interleave<T>(pair[0].words.at, pair[kPerWord<T> - 1].words.at, channel),
-                          factors[half]);
-            if (channel == 0 && for_bias) words[half] = factor_word<T>(1, 1);
-          }
-#pragma unroll
-          for (int i = 0; i < kQuadOutputs / 2; ++i) {
-            ptx::mma<T>(sums[i][channel], grads[i], words[0], words[1]);
-          }
-        }
+    const Patch<T, kFromDepth> patch(p.stem);
+    const Grads grads(p.stem, p.grads, first_output);
+    const int tap = first_tap + quad_index();
+    const uint32_t offset = patch.work_out_offset(tap);
+    Sums sums = {};
+    const auto copy = [&](const Position& tile) { grads.copy(tile); };
+    patch.for_each_tile(split, p.splits, copy, [&](const Position& tile) {
+      const unsigned steps = works ? p.stem.rows_of(tile) * kRowSteps : 0;
+#pragma unroll 1
+      for (unsigned step = share; step < steps; step += p.shares) {
+        add_pixels<T>(sums, p.stem, patch, grads, tile, step / kRowSteps,
+                      step % kRowSteps * Grads::kStepPixels, tap, offset);
       }
-    }
+    });
+    join_shares(sums, place, share, p.shares);
+    if (!works || share > 0) return;
 
 #pragma unroll
-    for (int i = 0; i < 2 * kQuadOutputs; ++i) {
-      const int output = first_output + i / 2;
+    for (int i = 0; i < 4 * Grads::kProducts; ++i) {
+      const int output = first_output + Grads::lane_output(i / 2);
       const int own_tap = first_tap + 2 * quad_lane() + i % 2;
-      if (output >= p.out_channels || own_tap > sweep.taps) continue;
+      if (output >= p.grads.channels || own_tap > sweep.taps) continue;
       float values[kStemChannels];
 #pragma unroll
       for (int c = 0; c < kStemChannels; ++c) values[c] = sums[i / 4][c][i % 4];
-      const int64_t place = (int64_t{split} * p.out_channels + output) * (sweep.taps + 1) + own_tap;
-      store_vector(p.slices + place * kStemChannels, values);
+      const int64_t entry =
+          (int64_t{split} * p.grads.channels + output) * (sweep.taps + 1) + own_tap;
+      store_vector(p.slices + entry * kStemChannels, values);
     }
   }
 }
@@ -172,45 +151,51 @@ auto kernel_for(bool planes) {
                 : stem_weight_grad_kernel<T, kFromDepth, false>;
 }
 
+View view_of(const Pixels& pixels, const ConvShape& shape) {
+  const Geometry& g = shape.geometry;
+  const int64_t pitch = pixels.pitch / element_bytes(shape.dtype);
+  return {const_cast<char*>(pixels.data), pitch * g.out_area(), 1, pitch * g.x.out, pitch};
+}
+
 }  // namespace
 
 bool stem_reads_planes(const ConvGradArgs& args) {
   const View& view = args.grad_output;
   const Extent extent = output_extent(args.shape);
-  const int area = extent.height * extent.width;
-  // A plane is to be read as a pixel's channels would be.
-  return view.x == 1 && view.y == extent.width &&
-         has_runs({view.data, view.n, 1, view.c, 0}, {extent.batch, area, extent.channels, 1},
-                  args.shape.dtype, kLaneBytes / element_bytes(args.shape.dtype));
+  // A row is to be read as a pixel's channels would be.
+  return has_runs({view.data, view.n, view.x, view.c, view.y},
+                  {extent.batch, extent.width, extent.channels, extent.height}, args.shape.dtype,
+                  vector_size(args.shape.dtype));
 }
 
-void stem_weight_grad(const Gpu& gpu, const ConvGradArgs& args, const Pixels& input,
-                      const Pixels& grad_output) {
-  constexpr int kFewestPixels = 128;  // for each split, so that slices stay small beside the input
+void stem_weight_grad(const Gpu& gpu, const ConvGradArgs& args, const Pixels& grad_output) {
   const ConvShape& shape = args.shape;
+  const Stem stem(forward_pass_of(args), stem_tiling_with_grads(shape));
   const int taps = shape.geometry.taps();
   const int tap_sets = ceil_div(taps + 1, kWarpTaps);
+  const int set_groups = ceil_div(tap_sets, kStemWarps);
+  const int block_sets = ceil_div(tap_sets, set_groups);
+  const int shares = kStemWarps / block_sets;
   const int column_tiles = ceil_div(shape.out_channels, kStemColumns);
-  const int resident_warps = kBlocksPerMultiprocessor * kWarps * gpu.multiprocessors;
-  const int splits = std::clamp(resident_warps / (tap_sets * column_tiles), 1,
-                                ceil_div(shape.geometry.out_pixels(), kFewestPixels));
+  const int splits = stem.splits(gpu, set_groups * column_tiles);
   const int per_output = (taps + 1) * kStemChannels;
   const int64_t size = int64_t{per_output} * shape.out_channels;
   const Scratch slices(gpu, splits * size * int64_t{sizeof(float)});
-  const StemWeightGrad params{{shape.geometry, input, args.taps, args.similarity},
-                              grad_output,
-                              args.grad_output,
-                              shape.out_channels,
-                              splits,
-                              Divider(tap_sets),
-                              Divider(column_tiles),
-                              Divider(shape.geometry.out_area()),
-                              slices.as<float>()};
-  const Grid grid{ceil_div(splits * tap_sets * column_tiles, kWarps), kWarps * kWarp};
   const bool planes = grad_output.data == nullptr;
+  const StemWeightGrad params{
+      stem,
+      {planes ? args.grad_output : view_of(grad_output, shape), shape.out_channels},
+      splits,
+      shares,
+      Divider(block_sets),
+      Divider(set_groups),
+      Divider(column_tiles),
+      slices.as<float>()};
+  Grid grid = stem.grid(gpu, set_groups * column_tiles);
+  if (shares > 1) grid.shared_bytes = std::max(grid.shared_bytes, block_sets * kSumsBytes);
   with_tensor_core_type(shape.dtype, [&](auto type) {
     using T = decltype(type);
-    launch(gpu, args.taps ? kernel_for<T, false>(planes) : kernel_for<T, true>(planes), grid,
+    launch(gpu, args.taps.table ? kernel_for<T, false>(planes) : kernel_for<T, true>(planes), grid,
            params);
   });
   sum_parameter_grads(gpu, args, {params.slices, splits, size, per_output, kStemChannels, 1},

@@ -1,0 +1,15 @@
+// Scratch memory, without a torch header.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+namespace daconv {
+
+constexpr int kOnHost = -1;
+
+// From PyTorch's allocator for the GPU with this index, or for the host. It is aligned to a cache
+// line, shows in the profiler, and stays safe for work already queued on the current stream.
+std::shared_ptr<void> allocate_bytes(int64_t bytes, int gpu);
+
+}  // namespace daconv
