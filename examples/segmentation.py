@@ -8,6 +8,7 @@ unlabelled. Run the same command again to resume. See docs/segmentation.md.
 """
 
 import argparse
+import copy
 import json
 import math
 import os
@@ -149,23 +150,41 @@ def mixed_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_bfloat16 else torch.float16
 
 
-def predict(
-    network: nn.Module, frames: Frames, args: argparse.Namespace, stride: int = 1
-) -> Tensor:
-    """Class scores at every `stride`-th pixel."""
+def autocast(device: torch.device, args: argparse.Namespace) -> torch.autocast:
+    # A CUDA graph cannot use the cache of cast weights.
+    return torch.autocast(device.type, mixed_dtype(device), enabled=args.amp, cache_enabled=False)
+
+
+def network_inputs(frames: Frames, args: argparse.Namespace) -> tuple[Tensor, ...]:
     input = (frames.rgb.float() - 128) / 64
     if args.model == "fourth-channel":
         input = torch.cat([input, ((frames.depth - 2.8) / 1.4).nan_to_num(0)], dim=1)
     input = input.contiguous(memory_format=torch.channels_last)
-    with torch.autocast(input.device.type, mixed_dtype(input.device), enabled=args.amp):
-        scores = network(input, frames.depth) if args.model == "depth-aware" else network(input)
+    return (input, frames.depth) if args.model == "depth-aware" else (input,)
+
+
+def capture_graphs(network: nn.Module, sample: Frames, args: argparse.Namespace) -> None:
+    """On small frames the host takes longer to launch the kernels than the GPU to run them."""
+    state = copy.deepcopy(network.state_dict())  # warming up moves batch norm's statistics
+    torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)  # capture has its own
+    with autocast(sample.rgb.device, args):
+        torch.cuda.make_graphed_callables(network, network_inputs(sample, args))
+    network.load_state_dict(state)
+
+
+def predict(
+    network: nn.Module, frames: Frames, args: argparse.Namespace, stride: int = 1
+) -> Tensor:
+    """Class scores at every `stride`-th pixel."""
+    with autocast(frames.rgb.device, args):
+        scores = network(*network_inputs(frames, args))
 
     # Score i belongs to pixel 8 * i. One more row and column carry that grid past the far edges.
     size = [cells * OUTPUT_STRIDE // stride + 1 for cells in scores.shape[2:]]
     scores = F.pad(scores.float(), (0, 1, 0, 1), "replicate")
     scores = scores.contiguous(memory_format=torch.channels_last)
     scores = F.interpolate(scores, size, mode="bilinear", align_corners=True)
-    height, width = input[..., ::stride, ::stride].shape[2:]
+    height, width = frames.rgb[..., ::stride, ::stride].shape[2:]
     return scores[..., :height, :width]
 
 
@@ -182,7 +201,7 @@ class Checkpoint:
     def __init__(self, args: argparse.Namespace, **parts: Any) -> None:
         self.path: Path = args.out / "checkpoint.pt"
         self.parts = parts
-        free = ("folder", "out", "device", "save_every")
+        free = ("folder", "out", "device", "save_every", "graphs")
         self.settings = {name: value for name, value in vars(args).items() if name not in free}
 
     def save(self, step: int) -> None:
@@ -218,6 +237,10 @@ def train(network: nn.Module, frames: Frames, args: argparse.Namespace) -> float
         args, network=network, optimiser=optimiser, schedule=schedule, scaler=scaler
     )
     first = checkpoint.restore()
+    network.train()
+    if args.graphs and device.type == "cuda" and ranks == 1:
+        sample = torch.zeros(args.batch, dtype=torch.long, device=device)
+        capture_graphs(network, frames.take(sample), args)
     if ranks > 1:
         network = nn.parallel.DistributedDataParallel(network)
 
@@ -231,7 +254,6 @@ def train(network: nn.Module, frames: Frames, args: argparse.Namespace) -> float
     if device.type == "cuda":
         generator = torch.cuda.default_generators[device.index]
 
-    network.train()
     times = []
     progress = tqdm(range(first, args.steps), initial=first, total=args.steps, disable=rank > 0)
     for step in progress:
@@ -319,6 +341,7 @@ def parse_arguments(argv: list[str] | None = None) -> argparse.Namespace:
     add("--save-every", type=positive, default=500, help="steps per checkpoint (%(default)s)")
     add("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
     add("--amp", action=switch, help="mixed precision (on for cuda)")
+    add("--graphs", action=switch, default=True, help="use CUDA graphs on a single GPU (on)")
     args = parser.parse_args(argv)
     if args.classes > 255:
         parser.error("labels have 8 bits, so --classes is at most 255")

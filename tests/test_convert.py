@@ -10,7 +10,7 @@ from threading import Barrier
 import pytest
 import torch
 import torch.nn.functional as F
-from networks import Small, by_definition, gradients, scene
+from convertible import Small, by_definition, gradients, scene
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 

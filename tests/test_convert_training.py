@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 import torch
 import torch.distributed as dist
-from networks import Small, by_definition, gradients, scene
+from convertible import Small, by_definition, gradients, scene
 from torch import nn
 from torch.utils.checkpoint import checkpoint, checkpoint_sequential
 

@@ -3,22 +3,19 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
+from children import child_environment
 from network import Network, assert_close, expected_results, loss, scene
-
-import daconv
 
 
 def launch(processes, *arguments):
     # Port 0 lets the system choose a free one.
     command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
     command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    folders = [str(Path(daconv.__file__).parents[1]), *filter(None, [os.getenv("PYTHONPATH")])]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(folders)}
+    environment = child_environment()
     if sys.platform == "linux":
         environment.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     result = subprocess.run(

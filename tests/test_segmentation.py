@@ -2,16 +2,13 @@
 
 import itertools
 import json
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-
-import daconv
+from children import child_environment
 
 pytest.importorskip("OpenImageIO")
 
@@ -65,6 +62,22 @@ def test_training_learns_the_scenes(run, device, model):
     assert Image.open(out / "predictions.png").width == 1000
 
 
+@pytest.mark.slow
+def test_graphs_do_not_change_the_training(run, cuda):
+    options = ["--steps", "3", "--no-amp", "--lr", "1e-6"]
+    graphed, eager = (
+        torch.load(run(switch, *options, switch, device=cuda) / "checkpoint.pt")
+        for switch in ("--graphs", "--no-graphs")
+    )
+    # The statistics show what went forward, and the optimiser's averages what came back.
+    torch.testing.assert_close(graphed["network"], eager["network"], rtol=1e-2, atol=1e-3)
+    averages = [
+        torch.cat([state["exp_avg"].flatten() for state in saved["optimiser"]["state"].values()])
+        for saved in (graphed, eager)
+    ]
+    assert torch.dist(*averages) < 0.2 * averages[1].norm()
+
+
 def test_the_papers_layers_are_depth_aware():
     network = segmentation.build_network(segmentation.parse_arguments(["folder", *TINY]))
     names = [name for name, layer in network.named_children() if hasattr(layer, "alpha")]
@@ -104,12 +117,6 @@ def test_torchrun(scenes):
     assert finished.returncode == 0, finished.stderr
     assert finished.stdout.count("miou") == 1
     assert torch.load(out / "checkpoint.pt")["step"] == 4
-
-
-def child_environment():
-    """A child process has to find the same daconv, installed or not."""
-    paths = [str(Path(daconv.__file__).parents[1]), *filter(None, [os.getenv("PYTHONPATH")])]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
 
 
 @pytest.mark.parametrize(

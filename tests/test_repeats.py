@@ -1,0 +1,31 @@
+"""A repeated eager call skips its checks. It must still follow whatever has changed since."""
+
+import pytest
+import torch
+from cases import Case
+from differential import check
+
+import daconv
+
+
+@pytest.mark.parametrize("op", ["conv", "pool"])
+@pytest.mark.parametrize("wanted", [("input",), ("input", "depth", "alpha")])
+def test_repeated_calls_follow_their_values(device, op, wanted):
+    for seed, alpha in enumerate([8.3, 8.3, 2.0, 2.0]):
+        check(Case(op, device, alpha=alpha, wanted=wanted, holes=0.1, seed=seed))
+
+
+def test_repeated_calls_follow_their_options(device):
+    for _ in range(2):
+        for counted in (True, False):
+            check(Case("pool", device, count_include_pad=counted))
+        for missing in (None, 0.0):
+            check(Case("conv", device, missing=missing, holes=0.2))
+
+
+def test_repeated_calls_follow_autocast(device):
+    layer = daconv.DepthAwareConv2d(8, 8, 3, device=device)
+    input, depth = torch.randn(1, 8, 5, 5, device=device), torch.ones(1, 5, 5, device=device)
+    for dtype in [torch.bfloat16, torch.float16, None] * 2:
+        with torch.autocast(device, dtype, enabled=dtype is not None):
+            assert layer(input, depth).dtype == (dtype or torch.float32)
