@@ -28,19 +28,24 @@ _DISPATCH_KEYS = (
     "AutocastXPU",
 )
 
+# Raise this whenever the composites come apart differently. Otherwise torch.compile's cache on disk
+# would go on serving the parts of an earlier daconv.
+_REVISION = 1
+
 
 def _composite(schema: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
     def define(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         name = function.__name__
-        # The last argument is there for the compiler's guards and cache keys to see.
-        library.define(f"{name}({schema}, bool traced_with_tf32) -> Tensor")
+        # The last two arguments are there for the compiler's guards and cache keys to see.
+        library.define(f"{name}({schema}, bool traced_with_tf32, int revision=0) -> Tensor")
+        count = schema.count(",") + 1
         for key in _DISPATCH_KEYS:
-            library.impl(name, lambda *args: function(*args[:-1]), key)
+            library.impl(name, lambda *args: function(*args[:count]), key)
         op = getattr(torch.ops.daconv, name).default
 
         def call(*args: Any) -> Any:
             if torch.compiler.is_compiling():
-                return op(*args, _precision.guarded_tf32_allowed)
+                return op(*args, _precision.guarded_tf32_allowed, _REVISION)
             return function(*args)
 
         return call

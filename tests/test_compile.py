@@ -86,7 +86,7 @@ def test_a_change_of_the_tf32_setting_reaches_a_compiled_layer():
         (call,) = torch.fx.experimental.proxy_tensor.make_fx(graph)(*inputs).graph.find_nodes(
             op="call_function", target=torch.ops.daconv.depth_conv_forward.default
         )
-        seen.append(call.args[-2])
+        seen.append(call.args[-1])
         return graph
 
     seen = []
