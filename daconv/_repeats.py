@@ -4,7 +4,7 @@ On a small image the host's work outlasts the GPU's, and the checks are a large 
 """
 
 from collections.abc import Hashable
-from contextlib import suppress
+from numbers import Real
 from typing import Any
 
 import torch
@@ -93,11 +93,19 @@ def remember(
     """For a batched call without a padding mode, after it has succeeded."""
     if depth.dtype is not table_dtype(input.dtype) or not (input.is_cuda or input.is_cpu):
         return
+    if not _is_constant(signature):
+        return
     if weight is not None:
         input, weight, _ = filter_operands(input.detach(), weight.detach(), None)
     if len(_known) >= _MOST_SIGNATURES:
         _known.clear()
     alpha, missing, *others = table_options
     options = (alpha, rounded(missing, depth.dtype), *others, *conv_options(input, weight, groups))
-    with suppress(TypeError):
-        _known[signature] = input.dtype, options
+    _known[signature] = input.dtype, options
+
+
+def _is_constant(value: Any) -> bool:
+    """Unlike a list, or a tensor given as a stride."""
+    if isinstance(value, tuple):
+        return all(map(_is_constant, value))
+    return value is None or isinstance(value, (Real, str, torch.dtype, torch.device))

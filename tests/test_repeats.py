@@ -29,3 +29,10 @@ def test_repeated_calls_follow_autocast(device):
     for dtype in [torch.bfloat16, torch.float16, None] * 2:
         with torch.autocast(device, dtype, enabled=dtype is not None):
             assert layer(input, depth).dtype == (dtype or torch.float32)
+
+
+def test_a_tensor_given_as_an_option_may_change():
+    input, depth, kernel = torch.randn(1, 2, 6, 6), torch.ones(1, 6, 6), torch.tensor(2)
+    assert daconv.depth_aware_avg_pool2d(input, depth, kernel).shape == (1, 2, 3, 3)
+    kernel += 1
+    assert daconv.depth_aware_avg_pool2d(input, depth, kernel).shape == (1, 2, 2, 2)

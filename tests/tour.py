@@ -27,7 +27,7 @@ DENSE = [
     Case(shape=(2, 5, 9, 11), out_channels=10, groups=5, kernel=(2, 3), dilation=2, offset=1),
     Case(shape=(2, 32, 9, 11), out_channels=32, groups=8, bias=False),
     Case(shape=(1, 328, 7, 9), out_channels=136),  # few tiles, so their channels are split
-    Case(shape=(1, 264, 6, 9), out_channels=96),  # the same with the weight read in place
+    Case(shape=(1, 320, 6, 9), out_channels=96),  # the same with the weight read in place
     # Whole tiles of the input gradient that no tap reaches.
     Case(shape=(1, 8, 13, 270), out_channels=32, stride=(2, 1), dilation=(4, 1), padding=0),
 ]

@@ -96,9 +96,9 @@ DACONV_DEVICE T pixel_grads(const DepthGrad<T>& p) {
   int block = blockIdx.x;
   const Phases phases = sweep.phases(p.by_phases.peel(block));
   const Position at = sweep.locate(block * kBlock + threadIdx.x);
-  const int y = sweep.y.target(phases.y, at.y);
-  const int x = sweep.x.target(phases.x, at.x);
-  if (at.sample >= g.batch || y >= g.y.in || x >= g.x.in) return 0;
+  const int y = sweep.y.own_depth(phases.y, at.y);
+  const int x = sweep.x.own_depth(phases.x, at.x);
+  if (at.sample >= g.batch || !g.y.inside(y) || !g.x.inside(x)) return 0;
   const int pixel = (at.sample * g.y.in + y) * g.x.in + x;
   const T own = load_depth(p.depth, true, pixel);
   const T alpha = load_alpha(p.depth);
@@ -166,7 +166,9 @@ __global__ __launch_bounds__(kBlock) void alpha_sum_kernel(const AlphaSum<T> p) 
 template <typename T>
 void backward_as(const Gpu& gpu, const SimilarityGradArgs& args) {
   const Geometry& g = args.forward.geometry;
-  const std::vector<Sweep> sweeps = backward_sweeps(g);
+  // Alpha alone needs only the windows' centres.
+  const std::vector<Sweep> sweeps =
+      args.grad_depth ? backward_sweeps(g) : std::vector<Sweep>{forward_sweep(g)};
   const auto blocks_of = [](const Sweep& sweep) {
     return int64_t{ceil_div(sweep.pixels(), kBlock)} * sweep.phase_count();
   };

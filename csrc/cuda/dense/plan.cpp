@@ -139,8 +139,9 @@ bool reads_in_place(Family family, const Pass& pass) {
   const bool channels_last = weight.c == 1 && (g.x.kernel == 1 || weight.x == inputs) &&
                              (g.y.kernel == 1 || weight.y == inputs * g.x.kernel) &&
                              weight.n == inputs * g.taps();
+  const bool whole_chunks = inputs * element_bytes(shape.dtype) % row_bytes(family) == 0;
   return family == Family::kSm90 && element_bytes(shape.dtype) == 2 && shape.groups == 1 &&
-         !pass.sweeps.front().backward && channels_last && inputs % vector_size(shape.dtype) == 0 &&
+         !pass.sweeps.front().backward && channels_last && whole_chunks &&
          shape.out_channels % kSpanOutputs == 0 && aligned(weight.data) && aligned(pass.bias);
 }
 

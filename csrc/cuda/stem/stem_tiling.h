@@ -22,7 +22,7 @@ struct StemTiling {
 
 // The operand takes `fixed_bytes`, and `line_bytes` for each row of the tile.
 inline StemTiling stem_tiling(const ConvShape& shape, int64_t fixed_bytes, int line_bytes) {
-  constexpr int kBudget = shared_budget(Family::kSm80);
+  static constexpr int kBudget = shared_budget(Family::kSm80);
   const auto reach = [](const Axis& axis, int64_t windows) {
     const int64_t pixels = (windows - 1) * axis.stride + int64_t{axis.kernel - 1} * axis.dilation;
     return pixels < kBudget ? pixels + 1 : kBudget;
