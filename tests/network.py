@@ -9,6 +9,15 @@ from torch import nn
 
 import daconv
 
+# Those of torch.ops.daconv that run kernels.
+OPERATORS = [
+    "similarity",
+    "similarity_backward",
+    "conv_forward",
+    "conv_backward",
+    "depth_conv_forward",
+    "depth_conv_backward",
+]
 CHANNELS = 16
 TOLERANCE = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 POOLING = {"kernel_size": 3, "stride": 2, "padding": 1, "ceil_mode": True}

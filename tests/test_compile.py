@@ -3,6 +3,7 @@
 import pytest
 import torch
 from network import (
+    OPERATORS,
     Network,
     assert_close,
     check_training,
@@ -119,18 +120,7 @@ def test_transforms_inside_a_compiled_function(device):
 
 
 @pytest.mark.parametrize("pooling", [False, True])
-@pytest.mark.parametrize(
-    "name",
-    [
-        "similarity",
-        "similarity_backward",
-        "conv_forward",
-        "conv_backward",
-        "depth_conv_forward",
-        "depth_conv_backward",
-        "depth_aware",
-    ],
-)
+@pytest.mark.parametrize("name", [*OPERATORS, "depth_aware"])
 def test_opcheck(device, name, pooling):
     def random(*shape):
         return torch.rand(shape, device=device, requires_grad=True)

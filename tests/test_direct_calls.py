@@ -7,6 +7,7 @@ import pytest
 import torch
 from cases import Case
 from differential import check
+from network import OPERATORS
 
 from daconv import _C
 
@@ -23,14 +24,6 @@ SHAPES = {
     "grad_taps": (2, 9, 9, 11),
 }
 VALUES = {"window": WINDOW, "groups": 1, "alpha": 1.0, "missing": None, "divisor": 0}
-OPERATORS = [
-    "similarity",
-    "similarity_backward",
-    "conv_forward",
-    "conv_backward",
-    "depth_conv_forward",
-    "depth_conv_backward",
-]
 REFUSALS = (ValueError, TypeError, RuntimeError)
 
 
