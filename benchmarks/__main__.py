@@ -20,7 +20,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from layers import Layer
+from harness.layers import Layer
 
 from . import config as config_module
 from . import measure, report

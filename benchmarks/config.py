@@ -22,9 +22,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from cases import Case
-from draws import FAMILIES
-from layers import LAYERS, Layer
+
+from harness.cases import FAMILIES, Case
+from harness.layers import LAYERS, Layer
 
 from .unseen import unseen_layers
 

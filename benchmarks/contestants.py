@@ -7,11 +7,11 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
-from cases import Case
-from definition import pair
 from torch import Tensor, nn
 
 import daconv
+from harness.cases import Case
+from harness.definition import pair
 
 from . import rivals
 from .config import Config

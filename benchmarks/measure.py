@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import definition
 import torch
-from cases import Case
-from differential import expectations
-from layers import Layer
-from memory import peak_bytes, size_in_bytes
-from settings import forced_family, tf32
+
+from harness import definition
+from harness.cases import Case
+from harness.differential import expectations
+from harness.layers import Layer
+from harness.memory import peak_bytes, size_in_bytes
+from harness.settings import forced_family, tf32
 
 from . import contestants, timing
 from .config import Config

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import geometric_mean
 
-from definition import pair
-from layers import Layer
+from harness.definition import pair
+from harness.layers import Layer
 
 from .config import Config
 from .measure import Row

@@ -4,7 +4,8 @@ import random
 from typing import Any
 
 import torch
-from layers import Layer
+
+from harness.layers import Layer
 
 NETWORKS = (
     "resnet18",

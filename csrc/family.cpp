@@ -4,7 +4,6 @@
 #include <array>
 #include <atomic>
 
-#include "cuda/stem/stem_tiling.h"
 #include "require.h"
 
 namespace daconv {
@@ -13,76 +12,24 @@ namespace {
 // In the order of Family.
 constexpr std::array<const char*, 5> kNames = {"stem", "depthwise", "sm90", "sm80", "gather"};
 constexpr int kNotForced = -1;
-std::atomic<int> forced_family{kNotForced};
-
-bool is_forced(Family family) { return forced_family == static_cast<int>(family); }
-
-bool has_few_inputs(const ConvShape& shape) {
-  return shape.groups == 1 && shape.in_channels <= kStemChannels;
-}
-
-// Hopper's copy engine has one byte for a window's offsets, and strides of up to 8.
-bool copy_engine_walks(const Axis& axis) {
-  constexpr int kLongestStride = 8;
-  constexpr int kLongestOffset = 128 - kLongestStride;
-  const int reach = (axis.kernel - 1) * axis.dilation;
-  return axis.stride <= kLongestStride &&
-         std::max({reach, axis.pad_before, axis.pad_after}) <= kLongestOffset;
-}
-
-bool serves(Family family, const ConvShape& shape, const Capabilities& gpu) {
-  // These keep a pixel's bytes, and the vectors in a filter tile's taps, within an int.
-  constexpr int kMostDenseChannels = 1 << 24;
-  constexpr int kMostDenseTaps = 1 << 16;
-  const int64_t taps = shape.geometry.taps();
-  const bool tensor_cores =
-      (element_bytes(shape.dtype) == 2 || (shape.dtype == DType::kFloat32 && shape.allow_tf32)) &&
-      !shape.pooling && taps <= kMostDenseTaps &&
-      std::max(shape.in_channels, shape.out_channels) <= kMostDenseChannels;
-  switch (family) {
-    case Family::kStem:
-      return gpu.sm80 && tensor_cores && has_few_inputs(shape) &&
-             stem_tiling_with_filter(shape).rows > 0 && stem_tiling_with_grads(shape).rows > 0;
-    case Family::kDepthwise:
-      return shape.group_inputs() == 1 && shape.group_outputs() == 1;
-    case Family::kSm90:
-      return gpu.sm90 && tensor_cores && copy_engine_walks(shape.geometry.y) &&
-             copy_engine_walks(shape.geometry.x);
-    case Family::kSm80:
-      return gpu.sm80 && tensor_cores;
-    default:
-      return !shape.pooling;
-  }
-}
+std::atomic<int> forced{kNotForced};
 
 }  // namespace
-
-Family choose_family(const ConvShape& shape, const Capabilities& gpu) {
-  const int forced = forced_family;
-  if (forced != kNotForced && serves(static_cast<Family>(forced), shape, gpu)) {
-    return static_cast<Family>(forced);
-  }
-  for (const Family family : {Family::kStem, Family::kDepthwise}) {
-    if (serves(family, shape, gpu)) return family;
-  }
-  // The dense kernels would spend a whole row of a tile on each tap of a few channels.
-  const Family dense = dense_family(shape, gpu);
-  return serves(dense, shape, gpu) && !has_few_inputs(shape) ? dense : Family::kGather;
-}
-
-Family dense_family(const ConvShape& shape, const Capabilities& gpu) {
-  return serves(Family::kSm90, shape, gpu) && !is_forced(Family::kSm80) ? Family::kSm90
-                                                                        : Family::kSm80;
-}
 
 std::string name_of(Family family) { return kNames.at(static_cast<size_t>(family)); }
 
 std::vector<std::string> family_names() { return {kNames.begin(), kNames.end()}; }
 
+std::optional<Family> forced_family() {
+  const int index = forced;
+  if (index == kNotForced) return std::nullopt;
+  return static_cast<Family>(index);
+}
+
 void force_family(const std::optional<std::string>& name) {
   const auto found = name ? std::find(kNames.begin(), kNames.end(), *name) : kNames.end();
   require(!name || found != kNames.end(), "there is no kernel family named ", name.value_or(""));
-  forced_family = name ? static_cast<int>(found - kNames.begin()) : kNotForced;
+  forced = name ? static_cast<int>(found - kNames.begin()) : kNotForced;
 }
 
 }  // namespace daconv

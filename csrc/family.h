@@ -1,4 +1,4 @@
-// Which family of GPU kernels serves a call.
+// The families of GPU kernels.
 #pragma once
 
 #include <optional>
@@ -18,15 +18,11 @@ struct Capabilities {
 
 constexpr int kStemChannels = 4;
 
-Family choose_family(const ConvShape& shape, const Capabilities& gpu);
-
-// kSm90 or kSm80: what computes the input gradient of a stem.
-Family dense_family(const ConvShape& shape, const Capabilities& gpu);
-
 std::string name_of(Family family);
 std::vector<std::string> family_names();
 
 // For tests and benchmarks: prefer this family wherever it can serve, in every thread.
 void force_family(const std::optional<std::string>& name);
+std::optional<Family> forced_family();
 
 }  // namespace daconv

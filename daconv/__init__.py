@@ -29,7 +29,7 @@ except ImportError as error:
             raise AttributeError(f"module 'daconv' has no attribute {name!r}")
 
 else:
-    from daconv.conversion import convert
+    from daconv.convert import convert
     from daconv.depth_files import read_depth
     from daconv.functional import (
         depth_aware_avg_pool2d,

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from daconv.depth_files import UNITS_PER_METRE, parse_units
-from daconv.doctor import run_doctor
+from daconv.tools.doctor import run_doctor
 
 
 def demo(options: argparse.Namespace) -> int | str:
@@ -20,7 +20,7 @@ def demo(options: argparse.Namespace) -> int | str:
         return "Give two files: the colour image, and then its depth map."
     if not 0 <= options.alpha < math.inf:
         return f"--alpha must be finite and at least 0, not {options.alpha}"
-    from daconv.demo import motorcycle, read_pair, run
+    from daconv.tools.demo import motorcycle, read_pair, run
 
     try:
         pair = read_pair(options.rgb, options.depth, options.units) if options.rgb else motorcycle()

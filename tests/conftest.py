@@ -13,7 +13,7 @@ os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # deterministic mod
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(2)
 
-from settings import poisoned_memory, tf32
+from harness.settings import poisoned_memory, tf32
 
 
 @pytest.fixture(autouse=True)

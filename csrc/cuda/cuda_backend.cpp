@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "backend.h"
+#include "cuda/family_choice.h"
 #include "cuda/kernels.h"
 
 namespace daconv {

@@ -3,9 +3,9 @@
 // depthwise_convolve fills a pending table, which it does while its filter is packed.
 #pragma once
 
-#include "cuda/context.h"
-#include "cuda/pixels.h"
-#include "cuda/sweep.h"
+#include "cuda/layout/pixels.h"
+#include "cuda/layout/sweep.h"
+#include "cuda/runtime/context.h"
 #include "params.h"
 
 namespace daconv {

@@ -1,7 +1,7 @@
 #include "cuda/dense/dense.h"
 
 #include "cuda/kernels.h"
-#include "cuda/reduce.h"
+#include "cuda/reduce/reduce.h"
 
 namespace daconv {
 namespace {

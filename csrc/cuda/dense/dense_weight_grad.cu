@@ -7,7 +7,7 @@
 #include "cuda/dense/dense.h"
 #include "cuda/dense/ring.cuh"
 #include "cuda/dense/strip.cuh"
-#include "cuda/weigher.cuh"
+#include "cuda/taps/weigher.cuh"
 
 namespace daconv {
 namespace {

@@ -1,5 +1,5 @@
 #include "cuda/dense/dense.h"
-#include "cuda/engines.cuh"
+#include "cuda/mma/engines.cuh"
 
 namespace daconv {
 namespace {

@@ -3,9 +3,9 @@
 
 #include "cuda/dense/tensor_map.h"
 #include "cuda/dense/tiles.h"
-#include "cuda/filter.h"
-#include "cuda/tap_source.h"
-#include "cuda/target.h"
+#include "cuda/layout/filter.h"
+#include "cuda/layout/target.h"
+#include "cuda/taps/tap_source.h"
 
 namespace daconv {
 

@@ -1,5 +1,5 @@
 #include "cuda/dense/dense.h"
-#include "cuda/weigher.cuh"
+#include "cuda/taps/weigher.cuh"
 
 namespace daconv {
 namespace {

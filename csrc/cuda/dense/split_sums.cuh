@@ -4,7 +4,7 @@
 #pragma once
 
 #include "cuda/dense/plan.h"
-#include "cuda/device.cuh"
+#include "cuda/runtime/device.cuh"
 
 namespace daconv {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/dense/plan.h"
-#include "cuda/engines.cuh"
+#include "cuda/mma/engines.cuh"
 
 namespace daconv {
 

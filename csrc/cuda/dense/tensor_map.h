@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
-#include "cuda/pixels.h"
-#include "cuda/sweep.h"
+#include "cuda/layout/pixels.h"
+#include "cuda/layout/sweep.h"
 
 namespace daconv {
 

@@ -2,8 +2,8 @@
 // sent off while the group before it is stored.
 #pragma once
 
-#include "cuda/engines.cuh"
-#include "cuda/weigher.cuh"
+#include "cuda/mma/engines.cuh"
+#include "cuda/taps/weigher.cuh"
 
 namespace daconv {
 

@@ -3,15 +3,9 @@
 
 #include <array>
 
-#include "family.h"
+#include "cuda/mma/shapes.h"
 
 namespace daconv {
-
-constexpr int kWarpgroup = 128;
-constexpr int kSlabPixels = 16;  // the rows of one warp's product
-constexpr int kWordBytes = 4;
-constexpr int kLineBytes = 128;  // of the caches
-constexpr int kTileAlignment = 1024;
 
 // Forward, input gradient and tap gradient: each of 8 warps takes `slabs` slabs of 16 pixels, by
 // `columns` channels.
@@ -43,14 +37,6 @@ constexpr std::array<Tile, 10> kTiles = {{
 
 DACONV_HOST_DEVICE constexpr int tile_pixels(int slabs) { return slabs * kTileWarps * kSlabPixels; }
 
-// The depth of one step of the main loop.
-DACONV_HOST_DEVICE constexpr int row_bytes(Family family) {
-  return family == Family::kSm90 ? 128 : 64;
-}
-
-// sm80 stays within what an sm_86 GPU has, wherever it runs.
-constexpr int shared_budget(Family family) { return (family == Family::kSm90 ? 227 : 99) * 1024; }
-
 // Taps of one kernel row that share a strip, and the rows that a strip may have beyond its pixels.
 constexpr int kStripTaps = 3;
 constexpr int kStripSlack = kWarpgroup;
@@ -58,8 +44,6 @@ constexpr int kStripSlack = kWarpgroup;
 // Weight gradient: each of kStripTaps warpgroups takes one tap and 64 input channels, by 64 or 128
 // output channels. It moves through the pixels in units of four products.
 constexpr int kGradInputs = 64;
-constexpr int kPanelColumns = 64;
-constexpr int kPanelRowBytes = 128;
 constexpr int kUnitBytes = 128;
 constexpr int kMostUnits = 2;  // in one step
 

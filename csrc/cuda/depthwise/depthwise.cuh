@@ -6,7 +6,7 @@
 #pragma once
 
 #include "cuda/depthwise/depthwise_filter.h"
-#include "cuda/pixels.h"
+#include "cuda/layout/pixels.h"
 #include "cuda/ptx/global.cuh"
 
 namespace daconv {

@@ -1,5 +1,5 @@
 #include "cuda/depthwise/depthwise_filter.h"
-#include "cuda/device.cuh"
+#include "cuda/runtime/device.cuh"
 #include "require.h"
 
 namespace daconv {

@@ -1,8 +1,8 @@
 // A depthwise filter with its channels adjacent, in the type of the sums.
 #pragma once
 
-#include "cuda/context.h"
-#include "cuda/sweep.h"
+#include "cuda/layout/sweep.h"
+#include "cuda/runtime/context.h"
 
 namespace daconv {
 

@@ -3,7 +3,7 @@
 
 #include "cuda/depthwise/gradient.cuh"
 #include "cuda/kernels.h"
-#include "cuda/reduce.h"
+#include "cuda/reduce/reduce.h"
 
 namespace daconv {
 namespace {

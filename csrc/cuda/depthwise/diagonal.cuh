@@ -6,7 +6,7 @@
 #pragma once
 
 #include "cuda/depthwise/depthwise.cuh"
-#include "cuda/fragments.cuh"
+#include "cuda/mma/fragments.cuh"
 
 namespace daconv {
 

@@ -5,7 +5,7 @@
 #include "cuda/gather/gemm.h"
 #include "cuda/gather/tile_kernels.h"
 #include "cuda/kernels.h"
-#include "cuda/reduce.h"
+#include "cuda/reduce/reduce.h"
 
 namespace daconv {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cublas_v2.h>
 
-#include "cuda/context.h"
+#include "cuda/runtime/context.h"
 #include "require.h"
 
 namespace daconv {

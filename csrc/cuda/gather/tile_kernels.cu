@@ -1,5 +1,5 @@
-#include "cuda/device.cuh"
 #include "cuda/gather/tile_kernels.h"
+#include "cuda/runtime/device.cuh"
 
 namespace daconv {
 namespace {

@@ -1,8 +1,8 @@
 // The kernels that move one tile between tensors and the matrices of the gather family.
 #pragma once
 
-#include "cuda/context.h"
-#include "cuda/sweep.h"
+#include "cuda/layout/sweep.h"
+#include "cuda/runtime/context.h"
 
 namespace daconv {
 

@@ -1,7 +1,7 @@
 // mbarrier instructions. A barrier is its address in shared memory.
 #pragma once
 
-#include "cuda/device.cuh"
+#include "cuda/runtime/device.cuh"
 
 namespace daconv::ptx {
 

@@ -1,7 +1,7 @@
 // Moving data into and out of shared memory, which is addressed by 32-bit offsets.
 #pragma once
 
-#include "cuda/device.cuh"
+#include "cuda/runtime/device.cuh"
 
 namespace daconv::ptx {
 

@@ -1,7 +1,7 @@
 // Loads from global memory that never become branches, so that many stay in flight together.
 #pragma once
 
-#include "cuda/device.cuh"
+#include "cuda/runtime/device.cuh"
 
 namespace daconv::ptx {
 

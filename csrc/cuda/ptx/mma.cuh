@@ -1,7 +1,7 @@
 // One warp's matrix product: 16 rows by 8 columns, over 32 bytes of depth. float means TF32.
 #pragma once
 
-#include "cuda/device.cuh"
+#include "cuda/runtime/device.cuh"
 
 namespace daconv::ptx {
 

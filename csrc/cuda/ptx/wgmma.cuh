@@ -1,7 +1,7 @@
 // One warpgroup's matrix product: 64 rows from registers, by a matrix in shared memory.
 #pragma once
 
-#include "cuda/device.cuh"
+#include "cuda/runtime/device.cuh"
 
 namespace daconv::ptx {
 

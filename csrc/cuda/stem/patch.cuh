@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/stem/stem.cuh"
-#include "cuda/weigher.cuh"
+#include "cuda/taps/weigher.cuh"
 
 namespace daconv {
 

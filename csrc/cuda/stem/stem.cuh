@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "cuda/engines.cuh"
-#include "cuda/filter.h"
+#include "cuda/layout/filter.h"
+#include "cuda/mma/engines.cuh"
 #include "cuda/stem/stem_tiling.h"
-#include "cuda/tap_source.h"
+#include "cuda/taps/tap_source.h"
 
 namespace daconv {
 

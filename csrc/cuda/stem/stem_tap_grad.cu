@@ -1,6 +1,6 @@
 // Multiplies a row of grad_output by the filter, and takes each tap's dot product with the input.
 #include "cuda/kernels.h"
-#include "cuda/reduce.h"
+#include "cuda/reduce/reduce.h"
 #include "cuda/stem/patch.cuh"
 
 namespace daconv {

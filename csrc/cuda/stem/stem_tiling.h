@@ -3,7 +3,7 @@
 // or, for the weight gradient, the tile of grad_output.
 #pragma once
 
-#include "cuda/dense/tiles.h"
+#include "cuda/mma/shapes.h"
 
 namespace daconv {
 

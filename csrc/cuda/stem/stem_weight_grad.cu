@@ -1,7 +1,7 @@
 // Each warp takes 64 output channels, 8 taps and a share of each tile. The lanes of quad g load tap
 // g. One more tap, whose input is 1, gives the bias gradient.
 #include "cuda/kernels.h"
-#include "cuda/reduce.h"
+#include "cuda/reduce/reduce.h"
 #include "cuda/stem/grad_tile.cuh"
 #include "cuda/stem/patch.cuh"
 

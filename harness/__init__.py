@@ -1,0 +1,1 @@
+"""What the tests and the benchmarks share: cases, their float64 definition, and the comparison."""

@@ -1,0 +1,1 @@
+"""Models, inputs and machines for the tests."""
