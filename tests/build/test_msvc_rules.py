@@ -17,6 +17,7 @@ RULES = {
     "GNU extensions": (r"\b(__attribute__|__builtin_\w+|__int128)\b", "__int128 wide;"),
     "macros of windows.h": (r"\b(small|near|far|IN|OUT|interface)\b", "bool small;"),
     "CUtensorMap by value": (r"__global__[^{;]*\bCUtensorMap \w", "__global__ f(CUtensorMap m)"),
+    "a kernel in ?: (use kernel_if)": (r"(\?|\s:)\s*&?\w+_kernel\b(?!\()", "a ? b_kernel<1> : c"),
 }
 ALLOWED_UNDER_A_GUARD = ("GNU extensions",)
 
@@ -41,6 +42,13 @@ def test_forbidden_code(rule):
             line = code.count("\n", 0, match.start()) + 1
             found.append(f"{path.relative_to(ROOT)}:{line}: {match[0]}")
     assert not found
+
+
+def test_every_kernel_is_named_so_that_the_rules_see_it():
+    code = "".join(map(code_of, SOURCES))
+    names = re.findall(r"__global__[^{;]*?\bvoid\s+(?:__launch_bounds__[^{;]*?\)\s+)?(\w+)\(", code)
+    assert len(names) == code.count("__global__")
+    assert not [name for name in names if not name.endswith("_kernel")]
 
 
 def includes_of(path, seen):

@@ -363,9 +363,9 @@ void launch_with(const Gpu& gpu, DType dtype, const WeightGradParams& p) {
                   p.stages * p.stage_bytes + kBarrierRoom};
   with_tensor_core_type(dtype, [&](auto type) {
     using T = decltype(type);
-    const auto kernel = p.columns == kPanelColumns
-                            ? dense_weight_grad_kernel<Engine, T, kPanelColumns>
-                            : dense_weight_grad_kernel<Engine, T, 2 * kPanelColumns>;
+    const auto kernel =
+        kernel_if(p.columns == kPanelColumns, dense_weight_grad_kernel<Engine, T, kPanelColumns>,
+                  dense_weight_grad_kernel<Engine, T, 2 * kPanelColumns>);
     launch(gpu, kernel, grid, p);
   });
 }

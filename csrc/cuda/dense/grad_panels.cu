@@ -51,8 +51,8 @@ Scratch pack_grad_panels(const Gpu& gpu, Family family, const View& grad_output,
   const int units = params.steps * (params.step_pixels / kUnitPixels);
   const int64_t blocks = int64_t{units} * params.by_column_tiles.divisor();
   Scratch panels(gpu, blocks * params.columns * kUnitBytes);
-  const auto kernel = params.columns == kPanelColumns ? grad_panels_kernel<kPanelColumns>
-                                                      : grad_panels_kernel<2 * kPanelColumns>;
+  const auto kernel = kernel_if(params.columns == kPanelColumns, grad_panels_kernel<kPanelColumns>,
+                                grad_panels_kernel<2 * kPanelColumns>);
   launch(gpu, kernel, {blocks, kBlock},
          Panels{params.sweep, params.outputs, grad_output, panels.as<char>(), row_bytes(family),
                 Divider(units)});

@@ -112,8 +112,8 @@ __global__ __launch_bounds__(kBlock) void pack_filter_kernel(const Packing p) {
 
 template <typename T, bool kFolded>
 auto kernel_for(FilterUse use) {
-  return use == FilterUse::kTapGrad ? pack_filter_kernel<T, kFolded, FilterUse::kTapGrad>
-                                    : pack_filter_kernel<T, kFolded, FilterUse::kConvolve>;
+  return kernel_if(use == FilterUse::kTapGrad, pack_filter_kernel<T, kFolded, FilterUse::kTapGrad>,
+                   pack_filter_kernel<T, kFolded, FilterUse::kConvolve>);
 }
 
 }  // namespace

@@ -176,8 +176,10 @@ void sum_parameter_grads(const Gpu& gpu, const ConvGradArgs& args, const Slices&
                     (bias_count == 0 || is_in_runs(biases, biases.output_stride));
   with_type(shape.dtype, [&](auto type) {
     using T = decltype(type);
-    launch(gpu, runs ? sum_parameters_kernel<T, sizeof(T) <= 4> : sum_parameters_kernel<T, false>,
-           grid, params);
+    launch(
+        gpu,
+        kernel_if(runs, sum_parameters_kernel<T, sizeof(T) <= 4>, sum_parameters_kernel<T, false>),
+        grid, params);
   });
 }
 

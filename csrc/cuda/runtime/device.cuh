@@ -178,4 +178,10 @@ void with_type(DType dtype, const Function& run) {
   with_tensor_core_type(dtype, run);
 }
 
+// In place of `?:` between two kernels, which nvcc refuses with MSVC.
+template <typename Params>
+auto kernel_if(bool condition, void (*if_true)(Params), void (*if_false)(Params)) {
+  return condition ? if_true : if_false;
+}
+
 }  // namespace daconv

@@ -85,7 +85,9 @@ void stem_forward(const Gpu& gpu, const Pass& pass) {
   }
   with_tensor_core_type(pass.shape.dtype, [&](auto type) {
     using T = decltype(type);
-    launch(gpu, pass.taps.table ? stem_forward_kernel<T, false> : stem_forward_kernel<T, true>,
+    launch(gpu,
+           kernel_if(pass.taps.table != nullptr, stem_forward_kernel<T, false>,
+                     stem_forward_kernel<T, true>),
            params.stem.grid(gpu, params.filter.column_tiles()), params);
   });
 }

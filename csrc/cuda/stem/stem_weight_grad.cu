@@ -147,8 +147,8 @@ __global__ __launch_bounds__(kStemThreads, kStemResidents) void stem_weight_grad
 
 template <typename T, bool kFromDepth>
 auto kernel_for(bool planes) {
-  return planes ? stem_weight_grad_kernel<T, kFromDepth, true>
-                : stem_weight_grad_kernel<T, kFromDepth, false>;
+  return kernel_if(planes, stem_weight_grad_kernel<T, kFromDepth, true>,
+                   stem_weight_grad_kernel<T, kFromDepth, false>);
 }
 
 View view_of(const Pixels& pixels, const ConvShape& shape) {

@@ -178,7 +178,9 @@ void backward_as(const Gpu& gpu, const SimilarityGradArgs& args) {
   T* alpha_terms = terms.as<T>();
   for (const Sweep& sweep : sweeps) {
     launch(
-        gpu, args.forward.taps ? depth_grad_kernel<T, true> : depth_grad_kernel<T, false>,
+        gpu,
+        kernel_if(args.forward.taps != nullptr, depth_grad_kernel<T, true>,
+                  depth_grad_kernel<T, false>),
         {blocks_of(sweep), kBlock},
         DepthGrad<T>{g, sweep, DepthMap<T>(args.forward), static_cast<const T*>(args.forward.taps),
                      static_cast<const T*>(args.grad_taps), static_cast<T*>(args.grad_depth),

@@ -68,7 +68,7 @@ template <typename T>
 void forward_as(const Gpu& gpu, const SimilarityArgs& args, bool beside_last) {
   const Geometry& g = args.geometry;
   const bool plain = args.divisor == Divisor::kNone;
-  launch(gpu, plain ? similarity_kernel<T, false> : similarity_kernel<T, true>,
+  launch(gpu, kernel_if(plain, similarity_kernel<T, false>, similarity_kernel<T, true>),
          thread_for_each(g.out_pixels()),
          Table<T>{g, Raster(g.y.out, g.x.out), DepthMap<T>(args), args.divisor,
                   static_cast<T*>(args.taps), beside_last});
