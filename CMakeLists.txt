@@ -1,6 +1,6 @@
 # Builds daconv._C for editors and debuggers. The checks, sources and flags come from daconv_build,
 # as they do for setup.py.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 set(CMAKE_CONFIGURATION_TYPES Release Debug CACHE STRING "For Visual Studio")
 set(CMAKE_BUILD_TYPE Release CACHE STRING "Release or Debug")
 project(daconv LANGUAGES NONE)
@@ -40,7 +40,6 @@ source_group(TREE "${PROJECT_SOURCE_DIR}" FILES ${all_files})
 
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_MSVC_RUNTIME_LIBRARY MultiThreadedDLL)  # torch and Python are release builds
-set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 if(WIN32 AND CMAKE_GENERATOR MATCHES Ninja)
   set(CMAKE_CXX_COMPILER cl)  # even with MinGW earlier on PATH
@@ -48,11 +47,10 @@ endif()
 enable_language(CXX)
 if(DACONV_NVCC)
   set(CMAKE_CUDA_COMPILER "${DACONV_NVCC}")
-  if(DEFINED ENV{CC} AND NOT WIN32)
-    set(CMAKE_CUDA_HOST_COMPILER "$ENV{CC}")  # as torch does
+  if(DACONV_NVCC_COMPILER)
+    set(CMAKE_CUDA_HOST_COMPILER "${DACONV_NVCC_COMPILER}")
   endif()
   set(CMAKE_CUDA_ARCHITECTURES OFF)  # the recipe has the -gencode flags
-  set(CMAKE_CUDA_STANDARD 17)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
   enable_language(CUDA)
   set(CMAKE_CUDA_USE_RESPONSE_FILE_FOR_INCLUDES OFF)  # editors cannot read nvcc's

@@ -32,6 +32,8 @@ def cmake_variables(machine: Machine) -> dict[str, list[str]]:
     if plan.toolkit:
         variables["NVCC"] = [plan.toolkit.nvcc.as_posix()]
         variables["NVCC_VERSION"] = [dotted(plan.toolkit.version)]
+    if plan.nvcc_compiler and plan.nvcc_compiler.command:
+        variables["NVCC_COMPILER"] = [plan.nvcc_compiler.program]
     # What torch's BuildExtension adds under setup.py.
     torch_host = COMMON_MSVC_FLAGS if machine.windows else []
     torch_nvcc = COMMON_NVCC_FLAGS + [f"-Xcompiler={flag}" for flag in torch_host]

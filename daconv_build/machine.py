@@ -7,7 +7,7 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from shutil import which
 
@@ -23,6 +23,12 @@ class Compiler:
     name: str  # "MSVC", "GCC" or "Clang"
     version: int  # _MSC_VER, or the major version
     is_64_bit: bool = True
+    command: str = field(default="", compare=False)
+
+    @property
+    def program(self) -> str:
+        """The command without a launcher, such as ccache, or flags: nvcc takes neither."""
+        return [word for word in shlex.split(self.command) if not word.startswith("-")][-1]
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,8 @@ class Machine:
     torch_version: Version
     torch_cuda: Version | None
     compiler: Compiler | None  # compiles the .cpp files
-    nvcc_compiler: Compiler | None  # compiles the host side of the .cu files
+    nvcc_compiler: Compiler | None  # what nvcc takes for the host side of the .cu files
+    other_compilers: tuple[Compiler, ...]  # installed, and could do that in its place
     toolkit: Toolkit | None
     has_driver: bool
     gpus: tuple[int, ...]  # their compute capabilities
@@ -49,11 +56,12 @@ class Machine:
 def describe_machine() -> Machine:
     windows = sys.platform == "win32"
     environ = os.environ
+    toolkit = find_toolkit()
     if windows:
         compiler = nvcc_compiler = parse_msvc_banner(output_of("cl"))
     else:
         compiler = unix_compiler(environ.get("CXX", "c++"))
-        nvcc_compiler = unix_compiler(environ.get("CC") or environ.get("NVCC_CCBIN") or "gcc")
+        nvcc_compiler = host_compiler_of(toolkit.nvcc) if toolkit else None
     gpu_count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     capabilities = map(torch.cuda.get_device_capability, range(gpu_count))
     return Machine(
@@ -63,7 +71,8 @@ def describe_machine() -> Machine:
         torch_cuda=parse_version(torch.version.cuda) if torch.version.cuda else None,
         compiler=compiler,
         nvcc_compiler=nvcc_compiler,
-        toolkit=find_toolkit(),
+        other_compilers=installed_compilers() if toolkit and not windows else (),
+        toolkit=toolkit,
         has_driver=can_load("nvcuda.dll" if windows else "libcuda.so.1"),
         gpus=tuple(10 * major + minor for major, minor in capabilities),
     )
@@ -107,8 +116,27 @@ def unix_compiler(command: str) -> Compiler | None:
     macros = output_of(*shlex.split(command), "-dM", "-E", "-x", "c++", "-")
     for name, macro in (("Clang", "__clang_major__"), ("GCC", "__GNUC__")):
         if version := re.search(rf"#define {macro} (\d+)", macros):
-            return Compiler(name, int(version[1]))
+            return Compiler(name, int(version[1]), command=command)
     return None
+
+
+def host_compiler_of(nvcc: Path) -> Compiler | None:
+    """Ask nvcc, which may be a wrapper that names its own compiler."""
+    if named := os.environ.get("CC"):  # torch hands this to nvcc
+        return unix_compiler(named)
+    steps = output_of(str(nvcc), "--dryrun", "-E", "-x", "cu", os.devnull)
+    preprocessor = re.search(r"^#\$ (?!\w+=)(.+?) -.* -E ", steps, re.MULTILINE)
+    return unix_compiler(shlex.join(shlex.split(preprocessor[1]))) if preprocessor else None
+
+
+def installed_compilers() -> tuple[Compiler, ...]:
+    programs = {
+        path.resolve(): path
+        for folder in os.get_exec_path()
+        for path in sorted(Path(folder).glob("*++*"))
+        if re.fullmatch(r"(g|clang)\+\+(-\d+)?", path.name)
+    }
+    return tuple(filter(None, (unix_compiler(shlex.quote(str(p))) for p in programs.values())))
 
 
 def find_toolkit() -> Toolkit | None:

@@ -31,13 +31,14 @@ def write_recipe(machine: Machine, plan: Plan, debug: bool) -> Recipe:
     host = host_flags(machine.windows, debug)
     # Macros go in as flags: on Windows without ninja, torch hands nvcc no define_macros.
     macros = [f"-D{macro}" for macro in macros_for(machine, plan)]
-    nvcc = [f"-Xcompiler={flag}" for flag in host] + macros
+    nvcc = ["-std=c++20", *(f"-Xcompiler={flag}" for flag in host), *macros]
     nvcc += map(gencode_flag, plan.architectures)
     if debug:
         nvcc.append("-G")
     elif switched_on(machine, "DACONV_LINEINFO"):
         nvcc.append("-lineinfo")
-    cxx = host + macros
+    # MSVC 2022 has no switch for C++23 alone before its update 17.13.
+    cxx = ["/std:c++latest" if machine.windows else "-std=c++23", *host, *macros]
     link = ["/DEBUG"] if debug and machine.windows else []
     if switched_on(machine, "DACONV_SANITIZE"):
         cxx += [*SANITIZERS, "-O1", "-g1", "-fno-omit-frame-pointer"]

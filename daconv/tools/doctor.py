@@ -10,9 +10,10 @@ import torch
 from daconv._extension import load_extension
 from daconv_build import BuildError
 from daconv_build.architectures import runs_on
+from daconv_build.compilers import label
 from daconv_build.environment import prepare_environment
 from daconv_build.machine import Machine, describe_machine, dotted
-from daconv_build.plan import check_torch, label, plan_build
+from daconv_build.plan import check_torch, plan_build
 
 PACKAGE = Path(__file__).parents[1]
 REBUILD = "run `pip install --no-build-isolation .` in daconv's source folder"

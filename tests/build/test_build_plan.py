@@ -23,7 +23,7 @@ def arch_list(text):
         (windows(None), "cl.exe was not found", "Desktop development with C++"),
         (windows(Compiler("MSVC", 1944, is_64_bit=False)), "32-bit", "x64 Native Tools"),
         (windows(Compiler("MSVC", 1950)), "accept Visual Studio 2026", "is Visual Studio 2022"),
-        (windows(Compiler("MSVC", 1916)), "accept Visual Studio 2017", "is Visual Studio 2022"),
+        (windows(Compiler("MSVC", 1916)), "2017 (MSVC 19.16) is too old", "Studio 2022"),
         (windows(torch_cuda=None), "has no CUDA", "pip install --no-build-isolation ."),
         (linux(None), "'c++' was not found", "CXX"),
         (linux(nvcc_compiler=None), "host compiler was not found", "CC"),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from daconv_build.machine import Compiler, Machine, Toolkit
 
-GCC_12 = Compiler("GCC", 12)
+GCC_13 = Compiler("GCC", 13)
 MSVC_2022 = Compiler("MSVC", 1944)
 CUDA_13 = Toolkit(
     nvcc=Path("cuda/bin/nvcc"),
@@ -15,7 +15,7 @@ CUDA_13 = Toolkit(
 )
 
 
-def linux(compiler=GCC_12, **changes):
+def linux(compiler=GCC_13, **changes):
     """A workstation with an RTX 3080, CUDA 13.0 and a torch to match."""
     machine = Machine(
         windows=False,
@@ -24,6 +24,7 @@ def linux(compiler=GCC_12, **changes):
         torch_cuda=(13, 0),
         compiler=compiler,
         nvcc_compiler=compiler,
+        other_compilers=(),
         toolkit=CUDA_13,
         has_driver=True,
         gpus=(86,),
