@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from daconv.depth_files import UNITS_PER_METRE, parse_units
+from daconv.depth_files import add_reading_options, depth_reader
 from daconv.tools.doctor import run_doctor
 
 
@@ -23,7 +23,10 @@ def demo(options: argparse.Namespace) -> int | str:
     from daconv.tools.demo import motorcycle, read_pair, run
 
     try:
-        pair = read_pair(options.rgb, options.depth, options.units) if options.rgb else motorcycle()
+        if options.rgb:
+            pair = read_pair(options.rgb, options.depth, depth_reader(options))
+        else:
+            pair = motorcycle()
     except (ImportError, OSError, ValueError) as error:
         return str(error)
     if not run(*pair, options.output, options.alpha):
@@ -40,11 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int | str:
     command = commands.add_parser("demo", help=summary, description=summary)
     command.add_argument("rgb", nargs="?", type=Path, help="a colour image (default: a sample)")
     command.add_argument("depth", nargs="?", type=Path, help="its depth map")
-    command.add_argument(
-        "--units",
-        type=parse_units,
-        help=f"of the depth map: {', '.join(UNITS_PER_METRE)}, or stored units per metre",
-    )
+    add_reading_options(command)
     command.add_argument("--alpha", type=float, default=8.3, help="per metre (default: 8.3)")
     command.add_argument(
         "--output",

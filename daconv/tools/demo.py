@@ -34,12 +34,14 @@ def motorcycle() -> tuple[Tensor, Tensor]:
     return left.permute(2, 0, 1) / 255, metres.where(disparity.isfinite(), torch.nan)[None]
 
 
-def read_pair(rgb: Path, depth: Path, units: str | float | None) -> tuple[Tensor, Tensor]:
+def read_pair(
+    rgb: Path, depth: Path, read_depth: Callable[[Path], Tensor]
+) -> tuple[Tensor, Tensor]:
     """As `motorcycle`, from files. Both come at the depth map's size, reduced if that is large."""
     import numpy as np
     from PIL import Image
 
-    metres = daconv.read_depth(depth, units)
+    metres = read_depth(depth)
     try:
         with Image.open(rgb) as file:
             image = file.convert("RGB")

@@ -44,7 +44,6 @@ def test_a_missing_folder_is_named(tmp_path):
 @pytest.fixture
 def own_pair(tmp_path, monkeypatch):
     """A grey image, and at half its size a ramp of 100 mm a column with one hole."""
-    pytest.importorskip("OpenImageIO")
     from PIL import Image
 
     monkeypatch.chdir(tmp_path)

@@ -11,7 +11,7 @@ import torch
 
 from support.children import child_environment
 
-pytest.importorskip("OpenImageIO")
+pytest.importorskip("PIL")
 
 from PIL import Image
 
