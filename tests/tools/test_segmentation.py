@@ -11,47 +11,15 @@ import torch
 
 from support.children import child_environment
 
-pytest.importorskip("PIL")
+pytest.importorskip("matplotlib")
 
+import segmentation
 from PIL import Image
 
-from examples import segmentation
-
-TINY = ["--width", "2", "--batch", "4", "--classes", "2", "--fc6-dilation", "1"]
-
-
-@pytest.fixture
-def scenes(tmp_path):
-    """A red box in front of a blue wall. The top row is unlabelled, and has no depth."""
-    random, folder = np.random.default_rng(0), tmp_path / "scenes"
-    for name in ("rgb", "depth", "label40"):
-        (folder / name).mkdir(parents=True)
-    for index in range(12):
-        top, left = random.integers(1, 12, 2)
-        label = np.ones((27, 34), "uint8")
-        label[top : top + 15, left : left + 20] = 2
-        label[0] = 0
-        rgb = np.array([[0, 0, 0], [0, 0, 200], [200, 0, 0]])[label] + random.integers(0, 50, 3)
-        depth = np.array([0, 3000, 1500])[label] + (label > 0) * random.integers(0, 30, label.shape)
-        Image.fromarray(rgb.astype("uint8")).save(folder / f"rgb/{index}.jpg")
-        Image.fromarray(depth.astype("uint16")).save(folder / f"depth/{index}.png")
-        Image.fromarray(label).save(folder / f"label40/{index}.png")
-    (folder / "train.txt").write_text("\n".join(map(str, range(9))))
-    (folder / "test.txt").write_bytes("9\r\n10\r\n11\r\n\r\n".encode("utf-8-sig"))
-    return folder
-
-
-@pytest.fixture
-def run(scenes, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
-
-    def run(out, *options, device="cpu"):
-        out = scenes.parent / out
-        argv = [str(scenes), "--out", str(out), "--device", device, *TINY, *options]
-        segmentation.main(segmentation.parse_arguments(argv))
-        return out
-
-    return run
+from segmenter.augmentation import augment_for_backbone, augment_for_deeplab
+from segmenter.deeplab import build_deeplab
+from segmenter.prediction import predict
+from support.scenes import TINY
 
 
 @pytest.mark.slow
@@ -63,24 +31,8 @@ def test_training_learns_the_scenes(run, device, model):
     assert Image.open(out / "predictions.png").width == 1000
 
 
-@pytest.mark.slow
-def test_graphs_do_not_change_the_training(run, cuda):
-    options = ["--steps", "3", "--no-amp", "--lr", "1e-6"]
-    graphed, eager = (
-        torch.load(run(switch, *options, switch, device=cuda) / "checkpoint.pt")
-        for switch in ("--graphs", "--no-graphs")
-    )
-    # The statistics show what went forward, and the optimiser's averages what came back.
-    torch.testing.assert_close(graphed["network"], eager["network"], rtol=1e-2, atol=1e-3)
-    averages = [
-        torch.cat([state["exp_avg"].flatten() for state in saved["optimiser"]["state"].values()])
-        for saved in (graphed, eager)
-    ]
-    assert torch.dist(*averages) < 0.2 * averages[1].norm()
-
-
 def test_the_papers_layers_are_depth_aware():
-    network = segmentation.build_network(segmentation.parse_arguments(["folder", *TINY]))
+    network = build_deeplab(segmentation.parse_arguments(["folder", *TINY]))
     names = [name for name, layer in network.named_children() if hasattr(layer, "alpha")]
     assert names == ["conv1_1", "conv2_1", "conv3_1", "conv4_1", "conv5_1", "pool5a", "fc6"]
     assert not network.pool5a.count_include_pad
@@ -136,12 +88,15 @@ def test_a_bad_file_is_named_before_training(run, scenes, name, values, message)
         run("run")
 
 
-def test_augmentation_keeps_the_three_images_aligned(scenes, device):
+@pytest.mark.parametrize("augment", [augment_for_deeplab, augment_for_backbone])
+def test_augmentation_keeps_the_three_images_aligned(scenes, device, augment):
     args = segmentation.parse_arguments([str(scenes), *TINY])
     frames = segmentation.load_frames("train", args, torch.device(device))
-    rgb, depth, label = segmentation.augment(frames)
+    rgb, depth, label = augment(frames)
     assert (label != frames.label).float().mean() > 0.05
-    assert torch.equal(depth.isnan(), label == 0) and torch.equal(depth < 2, label == 2)
+    assert not depth[label > 0].isnan().any()
+    assert torch.equal(depth[label > 0] < 2, label[label > 0] == 2)
+    assert augment is augment_for_backbone or depth[label == 0].isnan().all()
     assert ((rgb[:, :1] > rgb[:, 2:]) == (label == 2))[label > 0].float().mean() > 0.97
 
 
@@ -150,7 +105,7 @@ def test_scores_are_centred_on_their_pixels():
     columns = torch.arange(34.0).expand(1, 3, 27, 34)
     frames = segmentation.Frames(128 + 64 * columns, None, None)
     for stride in (1, 2):
-        scores = segmentation.predict(lambda x: x[..., ::8, ::8], frames, args, stride)
+        scores = predict(lambda x: x[..., ::8, ::8], frames, args, stride)
         torch.testing.assert_close(scores, columns.clamp(max=32)[..., ::stride, ::stride])
 
 
@@ -162,9 +117,8 @@ def test_miou_leaves_out_unlabelled_pixels_and_absent_classes():
 
 def test_prepared_folder_is_what_training_reads(tmp_path):
     h5py = pytest.importorskip("h5py")
+    from prepare_nyuv2 import prepare
     from scipy.io import savemat
-
-    from examples.prepare_nyuv2 import prepare
 
     random = np.random.default_rng(0)
     rgb = random.integers(0, 256, (3, 3, 4, 6), "uint8")
