@@ -12,29 +12,37 @@ bool uses_tensor_cores(Family family) {
   return family != Family::kDepthwise && family != Family::kGather;
 }
 
-void fill_if_pending(const Gpu& gpu, const TapWeights& taps) {
-  if (taps.is_pending()) similarity_forward(gpu, *taps.similarity);
+// Fills a pending table. A depthwise filter is packed at the same time, and returned.
+PackedDepthwiseFilter prepare(const Gpu& gpu, Family family, const Pass& forward) {
+  const bool packs = family == Family::kDepthwise;
+  PackedDepthwiseFilter packed =
+      packs ? PackedDepthwiseFilter(gpu, forward) : PackedDepthwiseFilter();
+  if (forward.taps.is_pending()) similarity_forward(gpu, *forward.taps.similarity, packs);
+  return packed;
 }
 
 void conv_forward(const ConvArgs& args) {
   const Gpu gpu = current_gpu();
   const Family family = choose_family(args.shape, gpu.runs);
   const Pass pass = forward_pass(args);
-  if (family == Family::kDepthwise) return depthwise_convolve(gpu, pass);
-  fill_if_pending(gpu, args.taps);
+  const PackedDepthwiseFilter packed = prepare(gpu, family, pass);
+  if (family == Family::kDepthwise) return depthwise_convolve(gpu, pass, packed.filter());
   if (family == Family::kGather) return gather_convolve(gpu, pass);
   if (family == Family::kStem) return stem_forward(gpu, pass);
   const ChannelsLast input(gpu, args.input, input_extent(args.shape), args.shape.dtype);
   dense_convolve(gpu, family, pass, input.pixels());
 }
 
-void strided_backward(const Gpu& gpu, Family family, const ConvGradArgs& args) {
-  const bool gather = family == Family::kGather;
-  if (args.grad_input.data) {
-    (gather ? gather_convolve : depthwise_convolve)(gpu, input_grad_pass(args));
-  }
-  if (args.grad_taps) (gather ? gather_tap_grad : depthwise_tap_grad)(gpu, args);
-  if (args.grad_weight.data) (gather ? gather_weight_grad : depthwise_weight_grad)(gpu, args);
+void depthwise_backward(const Gpu& gpu, const ConvGradArgs& args, const DepthwiseFilter& filter) {
+  if (args.grad_input.data) depthwise_convolve(gpu, input_grad_pass(args), filter);
+  if (args.grad_taps) depthwise_tap_grad(gpu, args, filter);
+  if (args.grad_weight.data) depthwise_weight_grad(gpu, args);
+}
+
+void gather_backward(const Gpu& gpu, const ConvGradArgs& args) {
+  if (args.grad_input.data) gather_convolve(gpu, input_grad_pass(args));
+  if (args.grad_taps) gather_tap_grad(gpu, args);
+  if (args.grad_weight.data) gather_weight_grad(gpu, args);
 }
 
 // Copies of the operands are made once, as late as can be, and dropped early.
@@ -68,8 +76,14 @@ void tensor_core_backward(const Gpu& gpu, Family family, const ConvGradArgs& arg
 void conv_backward(const ConvGradArgs& args) {
   const Gpu gpu = current_gpu();
   const Family family = choose_family(args.shape, gpu.runs);
-  if (family != Family::kDepthwise || !args.grad_input.data) fill_if_pending(gpu, args.taps);
-  (uses_tensor_cores(family) ? tensor_core_backward : strided_backward)(gpu, family, args);
+  const PackedDepthwiseFilter packed = prepare(gpu, family, forward_pass_of(args));
+  if (family == Family::kDepthwise) {
+    depthwise_backward(gpu, args, packed.filter());
+  } else if (family == Family::kGather) {
+    gather_backward(gpu, args);
+  } else {
+    tensor_core_backward(gpu, family, args);
+  }
   if (args.grad_bias && !args.grad_weight.data) bias_grad(gpu, args);
 }
 

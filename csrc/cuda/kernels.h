@@ -1,8 +1,8 @@
 // The entry points of the GPU kernels. A `*_convolve` serves forward and input gradient alike. A
-// `*_weight_grad` computes the bias gradient too, when that is asked for. Only
-// depthwise_convolve fills a pending table, which it does while its filter is packed.
+// `*_weight_grad` computes the bias gradient too, when that is asked for.
 #pragma once
 
+#include "cuda/depthwise/depthwise_filter.h"
 #include "cuda/layout/pixels.h"
 #include "cuda/layout/sweep.h"
 #include "cuda/runtime/context.h"
@@ -28,9 +28,9 @@ void stem_forward(const Gpu& gpu, const Pass& pass);
 void stem_weight_grad(const Gpu& gpu, const ConvGradArgs& args, const Pixels& grad_output);
 void stem_tap_grad(const Gpu& gpu, const ConvGradArgs& args, const Pixels& grad_output);
 
-void depthwise_convolve(const Gpu& gpu, const Pass& pass);
+void depthwise_convolve(const Gpu& gpu, const Pass& pass, const DepthwiseFilter& filter);
 void depthwise_weight_grad(const Gpu& gpu, const ConvGradArgs& args);
-void depthwise_tap_grad(const Gpu& gpu, const ConvGradArgs& args);
+void depthwise_tap_grad(const Gpu& gpu, const ConvGradArgs& args, const DepthwiseFilter& filter);
 
 void gather_convolve(const Gpu& gpu, const Pass& pass);
 void gather_weight_grad(const Gpu& gpu, const ConvGradArgs& args);

@@ -63,11 +63,11 @@ struct Copy {
 // result[row][lane] = start + sum over k of left[row][k] * right[k][lane]
 template <typename Real>
 struct Product {
-  int rows, depth, lanes;
+  int rows, inner, lanes;
   const Real* left;
   int64_t left_row;
   const Real* right;
-  int64_t right_depth;
+  int64_t right_inner;
   Real* result;
   int64_t result_row;
   const Real* row_start;  // null to add to the result

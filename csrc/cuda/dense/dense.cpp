@@ -36,8 +36,8 @@ void dense_convolve(const Gpu& gpu, Family family, const Pass& pass, const Pixel
   const Filter& filter = packed.filter();
   const Tile& tile = kTiles.at(tiling.tile);
   for (const Sweep& sweep : pass.sweeps) {
-    ConvParams params =
-        plan_conv(gpu, tiling, pass.shape.dtype, sweep, filter, source, target_of(pass));
+    const Target target = target_of(pass, sweep.y.target_size * sweep.x.target_size);
+    ConvParams params = plan_conv(gpu, tiling, pass.shape.dtype, sweep, filter, source, target);
     params.taps = TapSource(pass.taps, sweep);
     params.watch_for_leaks = may_leak(family, pass.shape.dtype, filter.bundles);
     if (!filter.tiles) {

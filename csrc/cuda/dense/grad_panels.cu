@@ -33,9 +33,9 @@ __global__ __launch_bounds__(kBlock) void grad_panels_kernel(const __grid_consta
   for (int i = 0; i < kOwnColumns; ++i)
     values[i] = output + i < end ? from[i * p.grad_output.c] : 0;
 
-  const int depth = lane_index() * sizeof(float);
-  const int within_row = depth & (p.row_bytes - 1);
-  const int first = (depth - within_row) * kColumns + first_column * p.row_bytes + within_row;
+  const int inner = lane_index() * sizeof(float);
+  const int within_row = inner & (p.row_bytes - 1);
+  const int first = (inner - within_row) * kColumns + first_column * p.row_bytes + within_row;
   char* const to = p.to + int64_t{blockIdx.x} * kColumns * kUnitBytes;
 #pragma unroll
   for (int i = 0; i < kOwnColumns; ++i) {

@@ -56,7 +56,7 @@ class Pipeline {
     await_earlier_kernels();
     if (uniform_warp_index() < kWarpgroup / kWarp) {
       Engine::template become_producer<kProducerRegisters>();
-      // On sm90 one warp drives the copy engine, and must not wait for the others' loads.
+      // On sm90 one warp drives TMA, and must not wait for the others' loads.
       if constexpr (Engine::kFamily == Family::kSm80) {
         produce<true, kHasWeights>();
       } else if (Engine::fetches()) {
@@ -187,14 +187,14 @@ class Pipeline {
     return work;
   }
 
-  // The first tap's tile lies at `packed` or, if the weight is read in place, at `depth` in it.
-  DACONV_DEVICE void fetch_filters(const Work& work, int taps, const char* packed, int depth) {
+  // The first tap's tile lies at `packed` or, if the weight is read in place, at `inner` in it.
+  DACONV_DEVICE void fetch_filters(const Work& work, int taps, const char* packed, int inner) {
     const int64_t tap_bytes = int64_t{p.sweep.x.tap_step} * p.filter.chunks * kFilterBytes;
 #pragma unroll 1
-    for (int i = 0; i < taps; ++i, packed += tap_bytes, depth += p.filter.bundles.sources) {
+    for (int i = 0; i < taps; ++i, packed += tap_bytes, inner += p.filter.bundles.sources) {
       filters.wait_until_empty();
       if (Engine::kFamily == Family::kSm90 && !p.filter.tiles) {
-        Sm90::fetch_filter_box(filters.data(), &p.filter_map, depth,
+        Sm90::fetch_filter_box(filters.data(), &p.filter_map, inner,
                                work.column_tile * (kColumns / kSpanOutputs), kFilterBytes,
                                filters.full());
       } else {
@@ -245,7 +245,7 @@ class Pipeline {
       const char* const packed =
           p.filter.tiles +
           (int64_t{work.column_tile} * p.sweep.taps + first_tap) * p.filter.chunks * kFilterBytes;
-      const int depth = first_tap * p.filter.bundles.sources;
+      const int inner = first_tap * p.filter.bundles.sources;
       weights.weigh(taps);
       const bool ends_row = column + taps == work.phases.x.taps;
       load_group(ends_row ? row + 1 : row, ends_row ? 0 : column + taps);
@@ -265,7 +265,7 @@ class Pipeline {
         }
         strips.advance();
         if (kCopies)
-          fetch_filters(work, taps, packed + chunk * int64_t{kFilterBytes}, depth + chunk * kChunk);
+          fetch_filters(work, taps, packed + chunk * int64_t{kFilterBytes}, inner + chunk * kChunk);
       }
     });
   }

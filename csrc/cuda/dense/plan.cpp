@@ -12,9 +12,9 @@ constexpr double kL2BytesPerClock = 30;
 constexpr double kShortestStep = 450;
 constexpr double kTileStart = 1000;
 
-double product_clocks(Family family, int rows, int columns, int depth_bytes) {
+double product_clocks(Family family, int rows, int columns, int inner_bytes) {
   const double per_clock = family == Family::kSm90 ? 4096 : 2048;
-  return 1.0 * rows * columns * depth_bytes / per_clock;
+  return 1.0 * rows * columns * inner_bytes / per_clock;
 }
 
 // Fragments cost as much to load as this many more columns do to multiply.

@@ -59,7 +59,7 @@ struct Tiling {
 Tiling choose_tiling(const Gpu& gpu, Family family, const Pass& pass, const Bundles& bundles,
                      FilterUse use);
 
-// Whether the copy engine can take the filter's tiles straight from the weight.
+// Whether TMA can take the filter's tiles straight from the weight.
 bool reads_in_place(Family family, const Pass& pass);
 
 // Leaves the pointers and the tap gradient's fields to the caller. The tap gradient has no

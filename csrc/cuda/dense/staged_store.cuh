@@ -1,5 +1,5 @@
-// On sm90 a channels-last result leaves through shared memory and the copy engine, so that the warp
-// can start its next tile at once. A box is one slab of pixels by 128 bytes of channels.
+// On sm90 a channels-last result leaves through shared memory and TMA, so that the warp can start
+// its next tile at once. A box is one slab of pixels by 128 bytes of channels.
 #pragma once
 
 #include "cuda/dense/plan.h"

@@ -26,7 +26,7 @@ struct Span {
 template <typename Engine, typename T, int kRowBytes, int kMostPixels>
 class StripLoader;
 
-// One instruction of the copy engine walks the padded image.
+// One TMA instruction walks the padded image.
 template <typename T, int kRowBytes, int kMostPixels>
 class StripLoader<Sm90, T, kRowBytes, kMostPixels> {
  public:

@@ -68,12 +68,12 @@ TensorMap map_pixels(const Pixels& pixels, DType dtype, int count, int rows) {
                          {row_channels(dtype), static_cast<cuuint32_t>(rows)});
 }
 
-TensorMap map_filter(const void* weight, int outputs, int depth, int columns) {
+TensorMap map_filter(const void* weight, int outputs, int inner, int columns) {
   constexpr DType kType = DType::kFloat16;
-  const cuuint64_t row = wide(depth) * element_bytes(kType);
+  const cuuint64_t row = wide(inner) * element_bytes(kType);
   // Within a span, rows go by (pair in a lane's vector, lane of the quad, element of the pair).
   return encode_boxes<5>(
-      weight, kType, {wide(depth), 2, 4, 4, wide(outputs / kSpanOutputs)},
+      weight, kType, {wide(inner), 2, 4, 4, wide(outputs / kSpanOutputs)},
       {row, 8 * row, 2 * row, kSpanOutputs * row},
       {row_channels(kType), 2, 4, 4, static_cast<cuuint32_t>(columns / kSpanOutputs)});
 }

@@ -1,4 +1,4 @@
-// Descriptions of tensors for Hopper's copy engine, which writes swizzled rows of 128 bytes and
+// Descriptions of tensors for Hopper's TMA, which writes swizzled rows of 128 bytes and
 // fills whatever lies outside the tensor with zeros.
 #pragma once
 
@@ -17,11 +17,11 @@ struct alignas(64) TensorMap {
 // Boxes of `rows` consecutive pixels.
 TensorMap map_pixels(const Pixels& pixels, DType dtype, int count, int rows);
 
-// Tiles of a 16-bit weight as (output, depth), with `columns` rows in the order of filter.h. The
+// Tiles of a 16-bit weight as (output, inner), with `columns` rows in the order of filter.h. The
 // outputs come in spans.
 constexpr int kSpanOutputs = 32;
 
-TensorMap map_filter(const void* weight, int outputs, int depth, int columns);
+TensorMap map_filter(const void* weight, int outputs, int inner, int columns);
 
 // The walk over the source that fills a strip: `pitch` positions in each line, from the corner on.
 // A copy shifts it by its tap's distance from the corner.

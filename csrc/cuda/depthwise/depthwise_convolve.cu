@@ -96,9 +96,7 @@ void launch_as(const Gpu& gpu, const Pass& pass, const Sweep& sweep,
 
 }  // namespace
 
-void depthwise_convolve(const Gpu& gpu, const Pass& pass) {
-  const PackedDepthwiseFilter packed(gpu, pass);
-  if (pass.taps.is_pending()) similarity_forward(gpu, *pass.taps.similarity, true);
+void depthwise_convolve(const Gpu& gpu, const Pass& pass, const DepthwiseFilter& filter) {
   for (const Sweep& sweep : pass.sweeps) {
     with_stencil<2 * kShortRun>(
         pass.shape, sweep, pass.source, pass.target, [&](auto run, auto taps) {
@@ -106,9 +104,9 @@ void depthwise_convolve(const Gpu& gpu, const Pass& pass) {
           static constexpr int kTaps = decltype(taps)::value;
           if constexpr (R::kSize > kShortRun && kTaps >= 5) {
             (gpu.runs.sm80 ? launch_as<R, kTaps, true> : launch_as<R, 1, false>)(gpu, pass, sweep,
-                                                                                 packed.filter());
+                                                                                 filter);
           } else {
-            launch_as<R, kTaps, false>(gpu, pass, sweep, packed.filter());
+            launch_as<R, kTaps, false>(gpu, pass, sweep, filter);
           }
         });
   }

@@ -14,6 +14,7 @@ struct DepthwiseFilter {
 
 class PackedDepthwiseFilter {
  public:
+  PackedDepthwiseFilter() = default;
   PackedDepthwiseFilter(const Gpu& gpu, const Pass& pass);
 
   [[nodiscard]] const DepthwiseFilter& filter() const { return filter_; }

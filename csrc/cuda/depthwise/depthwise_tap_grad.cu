@@ -62,16 +62,15 @@ __global__ __launch_bounds__(kStencilThreads, kStencilBlocks<kTaps>) void depthw
 
 }  // namespace
 
-void depthwise_tap_grad(const Gpu& gpu, const ConvGradArgs& args) {
+void depthwise_tap_grad(const Gpu& gpu, const ConvGradArgs& args, const DepthwiseFilter& filter) {
   const Pass pass = forward_pass_of(args);
-  const PackedDepthwiseFilter packed(gpu, pass);
   with_stencil<kShortRun>(
       args.shape, pass.sweeps.front(), pass.source, pass.target, [&](auto run, auto taps) {
         const StencilGrad grad(args, decltype(taps)::value);
         const int64_t blocks = ceil_div(grad.stencil.columns, kStencilWarps * grad.warp_columns());
         launch(gpu, depthwise_tap_grad_kernel<decltype(run), decltype(taps)::value>,
                {blocks * grad.by_sets.divisor(), kStencilThreads},
-               TapGrad{grad, packed.filter(), args.grad_taps});
+               TapGrad{grad, filter, args.grad_taps});
       });
 }
 

@@ -20,9 +20,9 @@ class Tiles {
     constexpr int kWidthMultiple = 32;
     const int groups = pass.shape.groups;
     const int64_t bytes = pass.shape.dtype == DType::kFloat64 ? sizeof(double) : sizeof(float);
-    const int depth = pass.source_channels / groups * tile_.phases.y.taps * tile_.phases.x.taps;
+    const int inner = pass.source_channels / groups * tile_.phases.y.taps * tile_.phases.x.taps;
     const int rows = pass.target_channels / groups;
-    const int64_t per_pixel = (int64_t{depth} + rows) * groups * bytes;
+    const int64_t per_pixel = (int64_t{inner} + rows) * groups * bytes;
     const auto widest = static_cast<int>(std::max<int64_t>(kScratchBytes / per_pixel, 1));
     const int even = ceil_div(sweep.pixels(), ceil_div(sweep.pixels(), widest));
     tile_.width = even < kWidthMultiple ? even : round_up(even, kWidthMultiple);
@@ -31,8 +31,8 @@ class Tiles {
       memory = Scratch(gpu, bytes * groups * height * width);
       return Matrix{memory.as<void>(), height, width};
     };
-    filter = make(filter_memory_, rows, depth);
-    columns = make(column_memory_, depth, tile_.width);
+    filter = make(filter_memory_, rows, inner);
+    columns = make(column_memory_, inner, tile_.width);
     targets = make(target_memory_, rows, tile_.width);
   }
 

@@ -34,10 +34,10 @@ void multiply_as(cudaDataType type, const ConvShape& shape, const Matrix& left, 
   check_blas(cublasSetMathMode(handle, CUBLAS_DEFAULT_MATH));
   const Number one = 1;
   const Number kept = accumulate ? 1 : 0;
-  const int depth = left.transposed ? left.rows : left.columns;
+  const int inner = left.transposed ? left.rows : left.columns;
   // cuBLAS is column-major, so it sees the transpose of the whole equation.
   check_blas(cublasGemmStridedBatchedEx(handle, operation(right), operation(left), result.columns,
-                                        result.rows, depth, &one, right.data, type, right.columns,
+                                        result.rows, inner, &one, right.data, type, right.columns,
                                         size(right), left.data, type, left.columns, size(left),
                                         &kept, result.data, type, result.columns, size(result),
                                         shape.groups, compute_type(shape), CUBLAS_GEMM_DEFAULT));

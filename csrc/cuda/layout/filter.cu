@@ -52,6 +52,22 @@ DACONV_DEVICE const T* weight_at(const Packing& p, const Filter::Channels& chann
   return exists ? p.weight.at<T>(output, input, tap, column) : nullptr;
 }
 
+struct Counters {
+  unsigned* first;
+  int count;
+};
+
+DACONV_DEVICE void clear_counters(const Counters& counters) {
+  for (auto i = global_index(); i < counters.count; i += int64_t{gridDim.x} * blockDim.x) {
+    counters.first[i] = 0;
+  }
+}
+
+__global__ __launch_bounds__(kBlock) void clear_counters_kernel(const Counters p) {
+  await_earlier_kernels();
+  clear_counters(p);
+}
+
 // One thread for each vector of the result.
 template <typename T, bool kFolded, FilterUse kUse>
 __global__ __launch_bounds__(kBlock) void pack_filter_kernel(const Packing p) {
@@ -68,18 +84,18 @@ __global__ __launch_bounds__(kBlock) void pack_filter_kernel(const Packing p) {
   const int row_vectors = layout.row_bytes / kVectorBytes;  // a power of two, as is chunk_size
   const int chunk_size = row_vectors * kSize;
   const int row = vector >> (__ffs(row_vectors) - 1);
-  const int first_depth = (vector & (row_vectors - 1)) * kSize;
+  const int first_inner = (vector & (row_vectors - 1)) * kSize;
   const int panel_row = row & (chunk_size - 1);
   const T* from[kSize];
 #pragma unroll
   for (int i = 0; i < kSize; ++i) {
-    const int depth = first_depth + i;
-    int source = kFolded ? depth_in_vector_order<T>(depth) : depth;
+    const int inner = first_inner + i;
+    int source = kFolded ? inner_in_vector_order<T>(inner) : inner;
     int target = column_in_vector_order<T>(row);
     if (kUse == FilterUse::kTapGrad) {
       source =
           kFolded ? column_in_vector_order<T>(panel_row) : column_in_fragment_order<T>(panel_row);
-      target = depth_in_vector_order<T>(row - panel_row + depth);
+      target = inner_in_vector_order<T>(row - panel_row + inner);
     }
     from[i] = weight_at<T, kFolded>(p, channels, tap, chunk * chunk_size + source, target);
   }
@@ -87,10 +103,7 @@ __global__ __launch_bounds__(kBlock) void pack_filter_kernel(const Packing p) {
   for (const T*& address : from) asm volatile("" : "+l"(address));  // worked out before the wait
 
   await_earlier_kernels();
-  for (auto i = global_index(); i < layout.counters; i += int64_t{gridDim.x} * blockDim.x) {
-    p.filter.counters[i] = 0;
-  }
-  if (layout.in_place) return;
+  clear_counters({p.filter.counters, layout.counters});
   Vector<T> values;
 #pragma unroll
   for (int i = 0; i < kSize; ++i) values.at[i] = ptx::load_if<T>(from[i] != nullptr, from[i]);
@@ -135,23 +148,27 @@ PackedFilter::PackedFilter(const Gpu& gpu, const Pass& pass, const FilterLayout&
   const int tile_taps = layout.folded ? 1 : taps;
   const int sources = layout.folded ? taps * kStemChannels : layout.bundles.sources;
   filter_.chunks = ceil_div(sources * element_bytes(shape.dtype), layout.row_bytes);
-  filter_.bias = pass.bias;
-  filter_.bias_size = pass.bias ? pass.target_channels : 0;
-  if (layout.in_place && layout.counters == 0) return;
+  const int64_t counter_bytes = int64_t{sizeof(unsigned)} * layout.counters;
+  if (layout.in_place) {
+    filter_.bias = pass.bias;
+    filter_.bias_size = pass.bias ? pass.target_channels : 0;
+    if (layout.counters == 0) return;
+    memory_ = Scratch(gpu, counter_bytes);
+    filter_.counters = memory_.as<unsigned>();
+    launch(gpu, clear_counters_kernel, {1, kBlock}, Counters{filter_.counters, layout.counters});
+    return;
+  }
 
   const int tile_bytes = layout.columns * layout.row_bytes;
-  const int column_tiles = layout.in_place ? 0 : filter_.column_tiles();
-  const int64_t tiles = int64_t{column_tiles} * tile_taps * filter_.chunks;
-  const int64_t bias_bytes = int64_t{element_bytes(shape.dtype)} * column_tiles * layout.columns;
-  memory_ =
-      Scratch(gpu, tiles * tile_bytes + bias_bytes + int64_t{sizeof(unsigned)} * layout.counters);
+  const int columns = filter_.column_tiles() * layout.columns;
+  const int64_t tiles = int64_t{filter_.column_tiles()} * tile_taps * filter_.chunks;
+  const int64_t bias_bytes = int64_t{element_bytes(shape.dtype)} * columns;
+  memory_ = Scratch(gpu, tiles * tile_bytes + bias_bytes + counter_bytes);
   char* const bias = memory_.as<char>() + tiles * tile_bytes;
+  filter_.tiles = memory_.as<char>();
+  filter_.bias = bias;
+  filter_.bias_size = pass.bias ? columns : 0;
   filter_.counters = reinterpret_cast<unsigned*>(bias + bias_bytes);
-  if (!layout.in_place) {
-    filter_.tiles = memory_.as<char>();
-    filter_.bias = bias;
-    filter_.bias_size = pass.bias ? column_tiles * layout.columns : 0;
-  }
 
   const int threads = std::min(kBlock, tile_bytes / kVectorBytes);
   const int tile_blocks = tile_bytes / kVectorBytes / threads;
@@ -174,7 +191,7 @@ PackedFilter::PackedFilter(const Gpu& gpu, const Pass& pass, const FilterLayout&
     using T = decltype(type);
     const auto kernel =
         layout.folded ? kernel_for<T, true>(layout.use) : kernel_for<T, false>(layout.use);
-    launch(gpu, kernel, {std::max<int64_t>(tiles * tile_blocks, 1), dim3(threads)}, params);
+    launch(gpu, kernel, {tiles * tile_blocks, dim3(threads)}, params);
   });
 }
 

@@ -18,7 +18,7 @@ struct Bundles {
 Bundles bundle_groups(int groups, int group_sources, int group_targets, DType dtype);
 
 enum class FilterUse : std::uint8_t {
-  kConvolve,  // a tile's rows are target channels, and its depth is source channels
+  kConvolve,  // a tile's rows are target channels, and its inner axis is source channels
   kTapGrad,   // the other way round
 };
 

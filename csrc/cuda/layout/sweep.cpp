@@ -64,6 +64,16 @@ Sweep join_axes(const Geometry& g, const AxisSweep& y, const AxisSweep& x, bool 
 
 }  // namespace
 
+Interval AxisSweep::sources_with_depth() const {
+  const auto first_from = [&](int64_t coordinate) {
+    const int64_t distance = std::max<int64_t>(coordinate - tap_depth_origin, 0);
+    return static_cast<int>(
+        std::min<int64_t>(ceil_div<int64_t>(distance, target_step), source_size));
+  };
+  const int first = first_from(0);
+  return {first, first_from(depth_size) - first};
+}
+
 Sweep forward_sweep(const Geometry& geometry) {
   return join_axes(geometry, forward_axis(geometry.y), forward_axis(geometry.x), false);
 }

@@ -41,7 +41,7 @@ struct AxisSweep {
     return position * stride + of.origin + tap * step;
   }
   [[nodiscard]] DACONV_HOST_DEVICE bool inside(int coordinate) const {
-    return static_cast<unsigned>(coordinate) < static_cast<unsigned>(source_size);
+    return Interval{0, source_size}.holds(coordinate);
   }
   [[nodiscard]] DACONV_HOST_DEVICE int target(const Phase& of, int position) const {
     return of.first_target + position * target_step;
@@ -57,8 +57,10 @@ struct AxisSweep {
     return source * target_step + tap_depth_origin;
   }
   [[nodiscard]] DACONV_HOST_DEVICE bool has_depth(int coordinate) const {
-    return static_cast<unsigned>(coordinate) < static_cast<unsigned>(depth_size);
+    return Interval{0, depth_size}.holds(coordinate);
   }
+  // The source coordinates whose tap_depth() lies inside the image.
+  [[nodiscard]] Interval sources_with_depth() const;
 };
 
 struct Phases {

@@ -15,14 +15,15 @@ struct Target {
   Divider by_area;
 };
 
-inline Target target_of(const Pass& pass) {
+// Slabs start anew after each run of `run_pixels`: an image, or in a stem a row.
+inline Target target_of(const Pass& pass, int run_pixels) {
   const Sweep& sweep = pass.sweeps.front();
   const View& view = pass.target;
   const Extent extent{sweep.batch, pass.target_channels, sweep.y.target_size, sweep.x.target_size};
   const int area = extent.height * extent.width;
   const bool in_order = sweep.y.target_step == 1 && sweep.x.target_step == 1;
   Stores stores =
-      in_order && area % 2 == 0 && view.c == area ? Stores::kPixelPairs : Stores::kSingles;
+      in_order && run_pixels % 2 == 0 && view.c == area ? Stores::kPixelPairs : Stores::kSingles;
   if (has_runs(view, extent, pass.shape.dtype, vector_size(pass.shape.dtype))) {
     stores = Stores::kChannelVectors;
   }

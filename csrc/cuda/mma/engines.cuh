@@ -1,9 +1,9 @@
 // All that sets the sm90 and sm80 families apart: how a tile of the right-hand matrix reaches
 // shared memory, and how fragments are multiplied by it.
 //
-// Such a tile is one or more panels of kColumns rows, each row kRowBytes of depth. A transposed
-// tile (16-bit only) has one row of 128 bytes for each unit of depth, and one panel for each 64
-// columns.
+// Such a tile is one or more panels of kColumns rows, each row kRowBytes of the inner size. A
+// transposed tile (16-bit only) has one row of 128 bytes for each inner index, and one panel for
+// each 64 columns.
 #pragma once
 
 #include "cuda/mma/fragments.cuh"
@@ -14,7 +14,7 @@
 
 namespace daconv {
 
-// Spreads rows over the banks, as the copy engine does and wgmma expects.
+// Spreads rows over the banks, as TMA does and wgmma expects.
 template <int kRowBytes>
 DACONV_DEVICE constexpr uint32_t swizzle(uint32_t offset) {
   return offset ^ (offset >> 3 & (kRowBytes - kVectorBytes));
@@ -38,11 +38,11 @@ struct Sm90 {
     ptx::expect_bytes(barrier, bytes);
     ptx::copy_bulk(to, from, bytes, barrier);
   }
-  static DACONV_DEVICE void fetch_filter_box(uint32_t to, const void* map, int depth, int span,
+  static DACONV_DEVICE void fetch_filter_box(uint32_t to, const void* map, int inner, int span,
                                              int bytes, uint32_t barrier) {
     if (!leads()) return;
     ptx::expect_bytes(barrier, bytes);
-    ptx::copy_filter_box(to, map, depth, span, barrier);
+    ptx::copy_filter_box(to, map, inner, span, barrier);
   }
   static DACONV_DEVICE void end_fetch(uint32_t barrier) { ptx::arrive(barrier); }
 
@@ -77,10 +77,10 @@ struct Sm90 {
     ptx::begin_wgmma();
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      const int depth = (first_step + step) * kStepBytes;
+      const int inner = (first_step + step) * kStepBytes;
       const int offset = kTransposed
-                             ? depth / 2 * kPanelRowBytes
-                             : depth / kRowBytes * 2 * kCount * kRowBytes + depth % kRowBytes;
+                             ? inner / 2 * kPanelRowBytes
+                             : inner / kRowBytes * 2 * kCount * kRowBytes + inner % kRowBytes;
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
         const uint64_t b = first + offset / kVectorBytes;
@@ -155,15 +155,15 @@ struct Sm80 {
     for (int step = 0; step < kSteps; ++step) {
 #pragma unroll
       for (int column = 0; column < kColumns; column += kPairColumns) {
-        const int depth = (first_step + step) * kStepBytes;
+        const int inner = (first_step + step) * kStepBytes;
         uint32_t b[4];
         if constexpr (kTransposed) {
           ptx::load_transposed_matrices(b, (start ^ column % kPanelColumns * 2) +
                                                column / kPanelColumns * panel_bytes +
-                                               depth / 2 * kPanelRowBytes);
+                                               inner / 2 * kPanelRowBytes);
         } else {
           ptx::load_matrices(
-              b, (start ^ depth % kRowBytes) + (depth / kRowBytes * kColumns + column) * kRowBytes);
+              b, (start ^ inner % kRowBytes) + (inner / kRowBytes * kColumns + column) * kRowBytes);
         }
 #pragma unroll
         for (int slab = 0; slab < kSlabs; ++slab) {

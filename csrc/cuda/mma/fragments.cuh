@@ -15,12 +15,12 @@
 namespace daconv {
 
 constexpr int kQuad = 4;        // lanes that share a row
-constexpr int kStepBytes = 32;  // depth of one product
+constexpr int kStepBytes = 32;  // the inner size of one product
 
 template <typename T>
 constexpr int kPerWord = 4 / static_cast<int>(sizeof(T));
 
-// Word `2 * half + row` holds the first or second 16 bytes of depth, of row g or g + 8.
+// Word `2 * half + row` holds the first or second 16 bytes of row g or g + 8.
 using Fragment = uint32_t[4];
 
 DACONV_DEVICE int quad_index() { return lane_index() / kQuad; }
@@ -30,6 +30,15 @@ DACONV_DEVICE int quad_lane() { return lane_index() % kQuad; }
 // each bank twice.
 DACONV_DEVICE int slab_pixel(int quad, int row) { return 2 * quad + (row ^ quad / 4); }
 DACONV_DEVICE int own_pixel(int row) { return slab_pixel(quad_index(), row); }
+DACONV_DEVICE bool swaps_pixels() { return own_pixel(0) % 2 == 1; }
+
+// Writes the values of the lane's two rows to adjacent pixels.
+template <typename T>
+DACONV_DEVICE void store_pixel_pair(T* even, const float (&rows)[2]) {
+  const bool swapped = swaps_pixels();
+  const float ordered[2] = {swapped ? rows[1] : rows[0], swapped ? rows[0] : rows[1]};
+  store_vector(even, ordered);
+}
 
 DACONV_DEVICE const char* pixel_at(const Pixels& pixels, int pixel) {
   return ptx::advanced(pixels.data, pixel, pixels.pitch);
@@ -60,16 +69,16 @@ DACONV_DEVICE uint32_t rounded(uint32_t word) {
   return sizeof(T) == 2 ? word : ptx::round_to_tf32(__uint_as_float(word));
 }
 
-// A lane's vector fills its part of `row` in two fragments, for a filter whose depth is packed in
-// vector order.
+// A lane's vector fills its part of `row` in two fragments, for a filter whose inner axis is packed
+// in vector order.
 DACONV_DEVICE void spread(const Words& vector, int row, Fragment* two_steps) {
 #pragma unroll
   for (int word = 0; word < 4; ++word) two_steps[word / 2][2 * (word % 2) + row] = vector.at[word];
 }
 
-// Between such a vector order and the depth of the products, in either direction.
+// Between such a vector order and the products' inner index, in either direction.
 template <typename T>
-DACONV_DEVICE int depth_in_vector_order(int index) {
+DACONV_DEVICE int inner_in_vector_order(int index) {
   const int word = index / kPerWord<T>;
   return (word / 16 * 16 + word % 4 * 4 + word / 4 % 4) * kPerWord<T> + index % kPerWord<T>;
 }
@@ -165,12 +174,9 @@ DACONV_DEVICE void store_slab(const float (&sums)[kCount], const Target& target,
       if (rows[1]) rows[1][offset] = narrow<T>(pair[1]);
     });
   } else if (rows[0]) {
-    const bool swapped = own_pixel(0) % 2 == 1;
-    T* const even = swapped ? rows[1] : rows[0];
-    for_each_channel([&](int64_t offset, const float (&pair)[2]) {
-      const float ordered[2] = {swapped ? pair[1] : pair[0], swapped ? pair[0] : pair[1]};
-      store_vector(even + offset, ordered);
-    });
+    T* const even = swaps_pixels() ? rows[1] : rows[0];
+    for_each_channel(
+        [&](int64_t offset, const float (&pair)[2]) { store_pixel_pair(even + offset, pair); });
   }
 }
 

@@ -37,12 +37,12 @@ DACONV_DEVICE void copy_box(uint32_t to, const void* map, int channel, int pixel
       : "memory");
 }
 
-DACONV_DEVICE void copy_filter_box(uint32_t to, const void* map, int depth, int span,
+DACONV_DEVICE void copy_filter_box(uint32_t to, const void* map, int inner, int span,
                                    uint32_t barrier) {
   asm volatile(
       "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
       "[%0], [%1, {%2, 0, 0, 0, %3}], [%4];" ::"r"(to),
-      "l"(map), "r"(depth), "r"(span), "r"(barrier)
+      "l"(map), "r"(inner), "r"(span), "r"(barrier)
       : "memory");
 }
 

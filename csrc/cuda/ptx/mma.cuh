@@ -1,4 +1,4 @@
-// One warp's matrix product: 16 rows by 8 columns, over 32 bytes of depth. float means TF32.
+// One warp's matrix product: 16 rows by 8 columns by 32 bytes. float means TF32.
 #pragma once
 
 #include "cuda/runtime/device.cuh"

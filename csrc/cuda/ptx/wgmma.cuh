@@ -34,8 +34,8 @@ DACONV_DEVICE uint64_t matrix_descriptor(uint32_t address, uint32_t panel_bytes)
 #define DACONV_SUMS_64(i) DACONV_SUMS_32(i), DACONV_SUMS_32(i + 32)
 #define DACONV_SUMS_128(i) DACONV_SUMS_64(i), DACONV_SUMS_64(i + 64)
 
-#define DACONV_WGMMA(columns, count, depth_and_types, operands)                    \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns depth_and_types        \
+#define DACONV_WGMMA(columns, count, inner_and_types, operands)                    \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns inner_and_types        \
                " {" DACONV_NAMES_##count "}, " operands ";"                        \
                : DACONV_SUMS_##count(0)                                            \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(kAdds), \

@@ -1,5 +1,5 @@
-// Stems have so few input channels that taps are folded into the depth of the product. This is what
-// their kernels are told, and how they share out the tiles of stem_tiling.h.
+// Stems have so few input channels that taps are folded into the product's inner size. This is
+// what their kernels are told, and how they share out the tiles of stem_tiling.h.
 #pragma once
 
 #include <algorithm>

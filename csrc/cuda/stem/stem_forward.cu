@@ -77,12 +77,8 @@ __global__ __launch_bounds__(kStemThreads, kStemResidents) void stem_forward_ker
 
 void stem_forward(const Gpu& gpu, const Pass& pass) {
   const PackedFilter packed(gpu, pass, stem_layout(FilterUse::kConvolve, pass.shape));
-  StemForward params{Stem(pass, stem_tiling_with_filter(pass.shape)), packed.filter(),
-                     target_of(pass)};
-  // Slabs start anew in each row.
-  if (params.target.stores == Stores::kPixelPairs && pass.shape.geometry.x.out % 2 != 0) {
-    params.target.stores = Stores::kSingles;
-  }
+  const StemForward params{Stem(pass, stem_tiling_with_filter(pass.shape)), packed.filter(),
+                           target_of(pass, pass.shape.geometry.x.out)};
   with_tensor_core_type(pass.shape.dtype, [&](auto type) {
     using T = decltype(type);
     launch(gpu,

@@ -20,9 +20,7 @@ struct StemTapGrad {
 [[maybe_unused]] DACONV_DEVICE void store_dots(float* to, const float (&dots)[2], int count,
                                                bool in_pairs) {
   if (in_pairs) {
-    const bool swapped = own_pixel(0) % 2 == 1;
-    const float ordered[2] = {swapped ? dots[1] : dots[0], swapped ? dots[0] : dots[1]};
-    if (2 * quad_index() < count) store_vector(to + 2 * quad_index(), ordered);
+    if (2 * quad_index() < count) store_pixel_pair(to + 2 * quad_index(), dots);
     return;
   }
 #pragma unroll

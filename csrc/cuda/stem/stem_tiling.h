@@ -43,8 +43,8 @@ inline StemTiling stem_tiling(const ConvShape& shape, int64_t fixed_bytes, int l
 }
 
 inline StemTiling stem_tiling_with_filter(const ConvShape& shape) {
-  const int64_t depth = int64_t{shape.geometry.taps()} * kStemChannels * element_bytes(shape.dtype);
-  return stem_tiling(shape, ceil_div<int64_t>(depth, row_bytes(Family::kSm80)) * kStemChunkBytes,
+  const int64_t inner = int64_t{shape.geometry.taps()} * kStemChannels * element_bytes(shape.dtype);
+  return stem_tiling(shape, ceil_div<int64_t>(inner, row_bytes(Family::kSm80)) * kStemChunkBytes,
                      0);
 }
 

@@ -1,8 +1,6 @@
 // From the tap table's gradient to those of depth and alpha. One thread for each depth pixel
 // collects from the window that it is the centre of and, as the input gradient does, from those
 // that hold it. Both read the same entries at about the same time, so each leaves memory once.
-#include <algorithm>
-
 #include "cuda/kernels.h"
 #include "cuda/taps/tap_batches.cuh"
 #include "cuda/taps/weigher.cuh"
@@ -10,10 +8,11 @@
 namespace daconv {
 namespace {
 
-// The part of the image from the first window's centre to the last one's.
-Interval centres_of(const Axis& axis) {
-  const int first = std::max(axis.centre(0), 0);
-  return {first, std::max(std::min(axis.centre(axis.out - 1) + 1, axis.in) - first, 0)};
+// The part of the image from the first window centre in it to the last.
+Interval centres_of(const AxisSweep& axis) {
+  const Interval windows = axis.sources_with_depth();
+  if (windows.size == 0) return {};
+  return {axis.tap_depth(windows.first), (windows.size - 1) * axis.target_step + 1};
 }
 
 template <typename T>
@@ -184,8 +183,8 @@ void backward_as(const Gpu& gpu, const SimilarityGradArgs& args) {
         {blocks_of(sweep), kBlock},
         DepthGrad<T>{g, sweep, DepthMap<T>(args.forward), static_cast<const T*>(args.forward.taps),
                      static_cast<const T*>(args.grad_taps), static_cast<T*>(args.grad_depth),
-                     alpha_terms, centres_of(g.y), centres_of(g.x), Divider(sweep.phase_count()),
-                     Divider(g.y.stride), Divider(g.x.stride)});
+                     alpha_terms, centres_of(sweep.y), centres_of(sweep.x),
+                     Divider(sweep.phase_count()), Divider(g.y.stride), Divider(g.x.stride)});
     if (alpha_terms) alpha_terms += blocks_of(sweep);
   }
   if (!args.grad_alpha) return;

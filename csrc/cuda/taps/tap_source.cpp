@@ -1,7 +1,5 @@
 #include "cuda/taps/tap_source.h"
 
-#include <algorithm>
-
 namespace daconv {
 namespace {
 
@@ -10,17 +8,10 @@ TapSource::Steps table_steps(const AxisSweep& axis, int pitch, bool backward) {
 }
 
 TapSource::Steps depth_steps(const AxisSweep& axis, int pitch) {
-  const auto first_source_from = [&](int64_t coordinate) {
-    const int64_t distance = std::max<int64_t>(coordinate - axis.tap_depth_origin, 0);
-    return static_cast<int>(
-        std::min<int64_t>(ceil_div<int64_t>(distance, axis.target_step), axis.source_size));
-  };
-  const int first = first_source_from(0);
   const int64_t step = int64_t{axis.target_step} * pitch;
   // A stride too long for an int leaves one position.
-  return {axis.positions > 1 ? static_cast<int>(step * axis.stride) : 0,
-          step,
-          {first, first_source_from(axis.depth_size) - first}};
+  return {axis.positions > 1 ? static_cast<int>(step * axis.stride) : 0, step,
+          axis.sources_with_depth()};
 }
 
 }  // namespace
