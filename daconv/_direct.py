@@ -3,9 +3,12 @@
 import torch
 from torch import Tensor
 
-from daconv import _arguments, _autograd, _composite
-from daconv._precision import table_dtype
-from daconv._window import NO_DIVISOR, conv_window, output_size
+from daconv._ops import arguments
+from daconv._ops.convolution import Conv, conv_backward
+from daconv._ops.layout import wants_channels_last
+from daconv._ops.precision import filter_operands, table_dtype, uses_tf32
+from daconv._ops.similarity import Decay, similarity, similarity_backward, table_operands
+from daconv._ops.window import NO_DIVISOR, conv_window, output_size
 from daconv.functional import depth_aware_conv2d
 
 
@@ -35,35 +38,28 @@ def backward(
     padding: int,
     alpha: float | Tensor,
 ) -> list[Tensor]:
-    batch = _arguments.batched_input(input)
-    depths = _arguments.batched_depth(depth, input)
-    _arguments.check_filter(batch, weight, bias, 1)
+    batch = arguments.batched_input(input)
+    depths = arguments.batched_depth(depth, input)
+    arguments.check_filter(batch, weight, bias, 1)
     window = conv_window(weight.shape[2:], stride, padding, dilation)
     output_shape = (*input.shape[:-3], weight.size(0), *output_size(window, input.shape))
-    _arguments.check_is_tensor("grad_output", grad_output)
-    _arguments.check_shape("grad_output", grad_output, output_shape)
-    _arguments.check_device("grad_output", grad_output, input)
-    alpha_tensor, alpha = _arguments.split_alpha(alpha)
-    batch, filters, _ = _composite.filter_operands(batch, weight, bias)
+    arguments.check_is_tensor("grad_output", grad_output)
+    arguments.check_shape("grad_output", grad_output, output_shape)
+    arguments.check_device("grad_output", grad_output, input)
+    alpha_tensor, alpha = arguments.split_alpha(alpha)
+    batch, filters, _ = filter_operands(batch, weight, bias)
     if grad_output.dtype is not batch.dtype:
         raise TypeError(f"daconv: grad_output must be {batch.dtype}, not {grad_output.dtype}")
 
     dtype = table_dtype(batch.dtype)
-    depths, alpha_tensor, _ = _composite.table_operands(depths, alpha_tensor, None, dtype)
-    table_arguments = (depths, alpha_tensor, alpha, None, window)
-    taps = _autograd.similarity(*table_arguments, NO_DIVISOR)
-    grad_input, grad_taps, grad_weight, grad_bias = _autograd.conv_backward(
-        grad_output if input.dim() == 4 else grad_output.unsqueeze(0),
-        batch,
-        taps.to(dtype),
-        filters,
-        window,
-        *_composite.conv_options(batch, filters, 1),
-        *(True,) * 4,
-    )
-    grad_depth, _ = _autograd.similarity_backward(
-        grad_taps.to(taps.dtype), taps, *table_arguments, True, False
-    )
+    depths, alpha_tensor, _ = table_operands(depths, alpha_tensor, None, dtype)
+    sources, decay = (depths, alpha_tensor), Decay(alpha, None, window)
+    taps = similarity(sources, decay, NO_DIVISOR)
+    conv = Conv(window, 1, wants_channels_last(batch, filters), uses_tf32(batch))
+    tensors = grad_output if input.dim() == 4 else grad_output[None], batch, taps.to(dtype), filters
+    grad_input, grad_taps, grad_weight, grad_bias = conv_backward(tensors, conv, *[True] * 4)
+    tensors = grad_taps.to(taps.dtype), taps, *sources
+    grad_depth, _ = similarity_backward(tensors, decay, True, False)
     return [
         grad_input.view(input.shape).to(input.dtype),
         grad_depth.view(depth.shape).to(depth.dtype),

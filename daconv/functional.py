@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from daconv import _composite, _repeats
-from daconv._arguments import (
+from daconv._ops import convolution, similarity
+from daconv._ops.arguments import (
     batched_depth,
     batched_input,
     check_device,
@@ -16,10 +16,11 @@ from daconv._arguments import (
     depth_rank,
     split_alpha,
 )
-from daconv._padding import pad
-from daconv._precision import tf32_allowed
-from daconv._route import has_kernels
-from daconv._window import (
+from daconv._ops.depth_aware import depth_aware
+from daconv._ops.dispatch import has_kernels
+from daconv._ops.padding import pad
+from daconv._ops.precision import filter_operands, tf32_allowed
+from daconv._ops.window import (
     IMAGE_AND_PADDING,
     IMAGE_ONLY,
     NO_DIVISOR,
@@ -70,12 +71,6 @@ def _conv2d(
     alpha: float | Tensor,
     missing: float | None,
 ) -> Tensor:
-    options = (stride, padding, dilation, groups, padding_mode, missing)
-    signature = _repeats.signature_of(input, depth, weight, bias, alpha, options)
-    repeated = _repeats.repeat(signature, input, depth, weight, bias, alpha) if signature else None
-    if repeated is not None:
-        return repeated
-
     batch = batched_input(input)
     unbatched = batch is not input
     depth = batched_depth(depth, input)
@@ -87,13 +82,9 @@ def _conv2d(
         batch = pad(batch, window, padding_mode)
         depth = pad(depth.unsqueeze(1), window, padding_mode).squeeze(1).to(depth.dtype)
         window = without_padding(window)
-    output: Tensor = _composite.depth_aware(
+    output = depth_aware(
         batch, depth, weight, bias, alpha_tensor, alpha, missing, window, groups, NO_DIVISOR
     )
-    if signature is not None and batch is input:
-        _repeats.remember(
-            signature, input, depth, weight, groups, (alpha, missing, window, NO_DIVISOR)
-        )
     return output.squeeze(0) if unbatched else output
 
 
@@ -110,24 +101,13 @@ def depth_aware_avg_pool2d(
     missing: float | None = None,
 ) -> Tensor:
     """F.avg_pool2d as a weighted mean, with the tap weights of `depth_aware_conv2d`."""
-    options = ("pool", kernel_size, stride, padding, ceil_mode, count_include_pad, missing)
-    signature = _repeats.signature_of(input, depth, None, None, alpha, options)
-    repeated = _repeats.repeat(signature, input, depth, None, None, alpha) if signature else None
-    if repeated is not None:
-        return repeated
-
     batch = batched_input(input)
     depth = batched_depth(depth, input)
     window = pool_window(kernel_size, stride, padding, ceil_mode)
     divisor = IMAGE_AND_PADDING if count_include_pad else IMAGE_ONLY
     alpha_tensor, alpha = split_alpha(alpha)
     missing = checked_missing(missing)
-    output: Tensor = _composite.depth_aware(
-        batch, depth, None, None, alpha_tensor, alpha, missing, window, 0, divisor
-    )
-    if signature is not None and batch is input:
-        table_options = (alpha, missing, window, divisor)
-        _repeats.remember(signature, input, depth, None, input.size(1), table_options)
+    output = depth_aware(batch, depth, None, None, alpha_tensor, alpha, missing, window, 0, divisor)
     return output if batch is input else output.squeeze(0)
 
 
@@ -148,7 +128,7 @@ def depth_similarity(
     rank = depth_rank(depth)
     batch = depth.squeeze(1) if rank == 4 else depth if rank == 3 else depth.unsqueeze(0)
     window = conv_window(kernel_size, stride, padding, dilation)
-    taps = _composite.depth_similarity(batch, *split_alpha(alpha), checked_missing(missing), window)
+    taps = similarity.depth_similarity(batch, *split_alpha(alpha), checked_missing(missing), window)
     return taps.squeeze(0) if rank == 2 else taps
 
 
@@ -176,7 +156,7 @@ def weighted_conv2d(
     unbatched_taps = batch is not input and tap_weights.dim() != 4
     check_shape("tap_weights", tap_weights, shape[1:] if unbatched_taps else shape)
     taps = tap_weights.unsqueeze(0) if unbatched_taps else tap_weights
-    output = _composite.weighted_conv2d(batch, taps, weight, bias, window, groups)
+    output = convolution.weighted_conv2d(batch, taps, weight, bias, window, groups)
     return output if batch is input else output.squeeze(0)
 
 
@@ -193,7 +173,7 @@ def kernel_family(
     batch = batched_input(input)
     check_filter(batch, weight, None, groups)
     window = conv_window(weight.shape[2:], stride, padding, dilation)
-    batch, weight, _ = _composite.filter_operands(batch.detach(), weight.detach(), None)
+    batch, weight, _ = filter_operands(batch.detach(), weight.detach(), None)
     if not has_kernels(batch):
         return "plain"
     return str(torch.ops.daconv.family(batch, weight, window, groups, tf32_allowed()))

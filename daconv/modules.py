@@ -7,10 +7,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from daconv._arguments import checked_missing, split_alpha
-from daconv._precision import table_dtype
-from daconv._units import UnitsCheck
-from daconv._window import IntOrPair, conv_window, pool_window
+from daconv._depth_checks import UnitsCheck
+from daconv._ops.arguments import checked_missing, split_alpha
+from daconv._ops.precision import table_dtype
+from daconv._ops.window import IntOrPair, conv_window, pair, pool_window
 from daconv.functional import DEFAULT_ALPHA, _conv2d, depth_aware_avg_pool2d
 
 
@@ -18,15 +18,30 @@ class _DepthAware(nn.Module):
     """The options that both layers have."""
 
     alpha: float | Tensor
+    kernel_size: Any
 
-    def _set_depth_options(self, alpha: float | Tensor, missing: float | None, taps: int) -> None:
+    def _set_depth_options(self, alpha: float | Tensor, missing: float | None) -> None:
         alpha_tensor, number = split_alpha(alpha)
         if alpha_tensor is None or isinstance(alpha_tensor, nn.Parameter):
             self.alpha = number if alpha_tensor is None else alpha_tensor
         else:
-            self.register_buffer("alpha", alpha_tensor, persistent=False)
+            self.register_buffer("alpha", alpha_tensor)
         self.missing = checked_missing(missing)
-        self.units_check = UnitsCheck(pending=taps > 1)
+        self.depth_check = self._new_check()
+
+    def _new_check(self) -> UnitsCheck:
+        return UnitsCheck(pending=pair("kernel_size", self.kernel_size, 1) != (1, 1))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.depth_check = state.get("depth_check") or self._new_check()
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        # A checkpoint of nn.Conv2d, or of format 1, has no alpha. The layer then keeps its own.
+        alpha, key = self._buffers.get("alpha"), prefix + "alpha"
+        if alpha is not None and key not in state_dict and not (alpha.is_meta or alpha.isnan()):
+            state_dict = state_dict | {key: alpha}
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         # In 16 bits, an optimiser's steps on alpha would be rounded away.
@@ -37,6 +52,8 @@ class _DepthAware(nn.Module):
             result = fn(tensor)
             if result.dtype.itemsize < 4 and any(tensor is kept for kept in kept_wide):
                 return tensor.to(result.device, torch.float32)
+            if tensor is self._buffers.get("alpha") and result is not tensor:  # as for to_empty
+                return result.fill_(math.nan) if tensor.is_meta else tensor.to(result)
             return result
 
         return nn.Module._apply(self, convert, recurse)
@@ -93,7 +110,7 @@ class DepthAwareConv2d(_DepthAware, nn.Conv2d):
     def _init_depth(self, alpha: float | Tensor, learn_alpha: bool, missing: float | None) -> None:
         if learn_alpha and isinstance(alpha, Tensor):
             alpha = alpha.detach().clone()
-        self._set_depth_options(alpha, missing, math.prod(self.kernel_size))
+        self._set_depth_options(alpha, missing)
         self.learn_alpha = learn_alpha
         self.log_alpha = None
         if learn_alpha:
@@ -139,7 +156,7 @@ class DepthAwareConv2d(_DepthAware, nn.Conv2d):
             alpha,
             self.missing,
         )
-        self.units_check(depth, alpha, self.missing)
+        self.depth_check(depth, alpha, self.missing)
         return output
 
     def extra_repr(self) -> str:
@@ -162,13 +179,13 @@ class DepthAwareAvgPool2d(_DepthAware):
         missing: float | None = None,
     ) -> None:
         super().__init__()
-        window = pool_window(kernel_size, stride, padding, ceil_mode)
+        pool_window(kernel_size, stride, padding, ceil_mode)
         self.kernel_size = kernel_size
         self.stride = kernel_size if stride is None else stride
         self.padding = padding
         self.ceil_mode = ceil_mode
         self.count_include_pad = count_include_pad
-        self._set_depth_options(alpha, missing, window[0] * window[1])
+        self._set_depth_options(alpha, missing)
 
     def forward(self, input: Tensor, depth: Tensor) -> Tensor:
         output = depth_aware_avg_pool2d(
@@ -182,7 +199,7 @@ class DepthAwareAvgPool2d(_DepthAware):
             alpha=self.alpha,
             missing=self.missing,
         )
-        self.units_check(depth, self.alpha, self.missing)
+        self.depth_check(depth, self.alpha, self.missing)
         return output
 
     def extra_repr(self) -> str:

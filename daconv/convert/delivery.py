@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from daconv._arguments import depth_rank
+from daconv._ops.arguments import depth_rank
 
 _NODE_KEY = "daconv.forward_pass"
 _next_node_number = torch._C._autograd._get_sequence_nr

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from daconv._units import UnitsCheck
+from daconv._depth_checks import UnitsCheck
 from daconv.convert.delivery import ForwardPass, current_pass
 from daconv.functional import DEFAULT_ALPHA
 from daconv.modules import DepthAwareAvgPool2d, DepthAwareConv2d
@@ -54,15 +54,15 @@ def convert(
         )
     names = _selected(model, layers)
     model = _copied(model)
-    units_check = UnitsCheck()
+    depth_check = UnitsCheck()
     for name in names:
         layer: Any = model.get_submodule(name)
         _add_base(layer, ConvertedConv2d if isinstance(layer, nn.Conv2d) else ConvertedAvgPool2d)
         if isinstance(layer, ConvertedConv2d):
             layer._init_depth(alpha, learn_alpha, missing)
         else:
-            layer._set_depth_options(alpha, missing, taps=1)
-        layer.units_check = units_check
+            layer._set_depth_options(alpha, missing)
+        layer.depth_check = depth_check
     if not isinstance(model, _ConvertedModel):
         _add_base(model, _ConvertedModel)
     return model
@@ -155,10 +155,10 @@ class _ConvertedLayer(_Converted):
     def forward(self: Any, input: Tensor, depth: Tensor | None = None) -> Any:
         if depth is None:
             forward_pass = current_pass()
-            if not torch.compiler.is_compiling() and self.units_check.pending:
+            if not torch.compiler.is_compiling() and self.depth_check.pending:
                 with torch.no_grad():
                     alpha = self.current_alpha()
-                    self.units_check(forward_pass.depth, alpha, self.missing)
+                    self.depth_check(forward_pass.depth, alpha, self.missing)
             depth = forward_pass.depth_for(input)
         return super().forward(input, depth)
 

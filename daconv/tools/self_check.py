@@ -5,8 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from daconv import _plain
-from daconv._window import NO_DIVISOR, conv_window
+from daconv._ops.convolution import Conv, conv_forward
+from daconv._ops.similarity import Decay, similarity
+from daconv._ops.window import NO_DIVISOR, conv_window
 from daconv.functional import DEFAULT_ALPHA, depth_aware_conv2d, kernel_family
 
 
@@ -52,5 +53,6 @@ def run_trial(trial: Trial, device: str) -> tuple[str, float]:
 
 def plain_conv(alpha: float, input: Tensor, depth: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     window = conv_window(weight.shape[2:], 1, 1, 1)
-    taps = _plain.similarity(depth, None, alpha, None, window, NO_DIVISOR)
-    return _plain.conv_forward(input, taps, weight, bias, window, 1, False, False)
+    taps = similarity.plain(depth, None, Decay(alpha, None, window), NO_DIVISOR)
+    output: Tensor = conv_forward.plain(input, taps, weight, bias, Conv(window, 1, False, False))
+    return output

@@ -3,8 +3,9 @@
 import pytest
 import torch
 
-from daconv import _C, _plain
+from daconv import _C
 from daconv.__main__ import main
+from daconv._ops.similarity import similarity
 from daconv.tools import demo
 
 pytest.importorskip("skimage")
@@ -32,8 +33,8 @@ def test_the_demo_reports_and_draws(tmp_path, capsys):
 
 
 def test_the_demo_notices_a_wrong_result(tmp_path, monkeypatch):
-    similarity = _plain.similarity
-    monkeypatch.setattr(_plain, "similarity", lambda *arguments: 0.9 * similarity(*arguments))
+    plain = similarity.plain
+    monkeypatch.setattr(similarity, "plain", lambda *arguments: 0.9 * plain(*arguments))
     assert not demo.run(torch.rand(3, 20, 30), 0.2 * torch.rand(1, 20, 30), tmp_path / "demo.png")
 
 

@@ -21,6 +21,8 @@ INPUT = [
     ({"input": [1.0]}, TypeError, ["input", "list"]),
     ({"stride": 0}, ValueError, ["stride", "0"]),
     ({"stride": 1.5}, TypeError, ["stride", "1.5"]),
+    ({"stride": 1.0}, TypeError, ["stride", "1.0"]),
+    ({"padding": (0, 0.0)}, TypeError, ["padding", "0.0"]),
     ({"stride": (1, 1, 1)}, ValueError, ["stride", "(1, 1, 1)"]),
     ({"padding": (1, -1)}, ValueError, ["padding", "(1, -1)"]),
 ]
@@ -55,6 +57,7 @@ FILTER = [
     ({"groups": 4}, ValueError, ["groups=4", "6"]),
     ({"groups": 0}, ValueError, ["groups=0"]),
     ({"groups": 1.5}, TypeError, ["groups", "1.5"]),
+    ({"groups": 1.0}, TypeError, ["groups", "1.0"]),
     ({"dilation": 0}, ValueError, ["dilation", "0"]),
     ({"dilation": 6}, ValueError, ["kernel spans 13", "9"]),
     ({"padding": "full"}, ValueError, ["padding", "'full'"]),

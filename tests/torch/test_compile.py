@@ -1,11 +1,15 @@
 """torch.compile, the operators' registration, and tensors without data."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
 from torch.func import functional_call, grad, jvp, vmap
 
 import daconv
+from daconv._ops import dispatch
 from harness.settings import tf32
 from support.network import (
     OPERATORS,
@@ -23,7 +27,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(autouse=True)
 def fresh_compiler():
-    """The disk caches do not notice a change in daconv."""
+    """So that every test traces daconv, whatever an earlier run has left on disk."""
     torch.compiler.reset()
     with torch._functorch.config.patch(enable_autograd_cache=False):
         yield
@@ -96,6 +100,19 @@ def test_a_change_of_the_tf32_setting_reaches_a_compiled_layer():
         with tf32(allowed):
             compiled(*scene("cpu"))
     assert seen == [True, False]
+
+
+def test_the_cache_key_follows_the_sources(tmp_path):
+    source = Path(dispatch.__file__).parent
+    shutil.copytree(source, tmp_path, dirs_exist_ok=True)
+    program = torch.export.export(Network().strided, scene("cpu"))
+    (call,) = program.graph.find_nodes(
+        op="call_function", target=torch.ops.daconv.depth_aware.default
+    )
+    assert call.args[-1] == dispatch.fingerprint(tmp_path)
+    with (tmp_path / "convolution.py").open("a") as file:
+        file.write("# changed\n")
+    assert call.args[-1] != dispatch.fingerprint(tmp_path)
 
 
 def test_transforms_inside_a_compiled_function(device):

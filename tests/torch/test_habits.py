@@ -15,7 +15,7 @@ from torch.nn.utils import parametrizations, prune
 from torch.utils.flop_counter import FlopCounterMode
 
 import daconv
-from daconv._padding import pad_by_joining
+from daconv._ops.padding import pad_by_joining
 from harness import definition
 from support.network import Network, assert_close, check_training, loss, scene
 
@@ -45,7 +45,8 @@ def test_state_dicts_pass_both_ways(device):
     input, depth = scene(device)
     expected = definition.conv(input, depth, plain.weight, plain.bias, padding=1, alpha=2.0)
     assert_close(layer(input, depth), expected)
-    plain.load_state_dict(layer.state_dict())
+    assert list(layer.state_dict()) == ["weight", "bias", "alpha"]
+    plain.load_state_dict(daconv.DepthAwareConv2d(16, 4, 3, alpha=2.0).state_dict())
     assert list(Network().conv.state_dict()) == ["weight", "bias", "log_alpha"]
     assert not Network().pool.state_dict()
 
@@ -64,6 +65,29 @@ def test_a_layer_built_on_the_meta_device_can_be_initialised(device):
         layer = daconv.DepthAwareConv2d(4, 6, 3, alpha=2.5, learn_alpha=True)
     layer.to_empty(device=device).reset_parameters()
     assert layer.current_alpha().item() == pytest.approx(2.5)
+
+
+@pytest.mark.parametrize("built_on", ["cpu", "meta"])
+@pytest.mark.parametrize("kind", ["conv", "pool"])
+def test_a_tensor_alpha_survives_to_empty_and_loading(device, built_on, kind):
+    def build(alpha):
+        if kind == "pool":
+            return daconv.DepthAwareAvgPool2d(3, alpha=torch.tensor(alpha))
+        return daconv.DepthAwareConv2d(16, 4, 3, alpha=torch.tensor(alpha))
+
+    trained = build(2.5).to(device)
+    with torch.device(built_on):
+        layer = build(4.0).to_empty(device=device)
+    without_alpha = {key: value for key, value in trained.state_dict().items() if key != "alpha"}
+    if built_on == "meta":  # there is no value to keep
+        with pytest.raises(RuntimeError, match=r"Missing key.*alpha"):
+            layer.load_state_dict(without_alpha)
+    else:
+        layer.load_state_dict(without_alpha)
+        assert layer.alpha.item() == 4.0
+    layer.load_state_dict(trained.state_dict())
+    inputs = scene(device)
+    assert torch.equal(layer(*inputs), trained(*inputs))
 
 
 def test_a_parameter_as_alpha_is_trained(device):

@@ -26,8 +26,7 @@ def test_autocast(device, dtype, narrow_input):
         assert [output.dtype for output in outputs] == [dtype, dtype, input.dtype, dtype]
         return outputs
 
-    for _ in range(2):  # a repeated call takes a shorter way
-        check_training(run, network, input, depth, dtype)
+    check_training(run, network, input, depth, dtype)
 
 
 def test_autocast_leaves_float64_alone(device):
@@ -108,6 +107,8 @@ def test_tf32_follows_either_interface_of_the_convolutions_setting():
         (cudnn, "allow_tf32", True, True),
         (cudnn.conv, "fp32_precision", "ieee", False),
         (cudnn.conv, "fp32_precision", "tf32", True),
+        (cudnn, "enabled", False, False),
+        (cudnn, "enabled", True, True),
         (cudnn, "allow_tf32", False, False),
     ]:
         setattr(owner, name, value)

@@ -1,4 +1,4 @@
-"""A repeated eager call skips its checks. It must still follow whatever has changed since."""
+"""A call follows whatever has changed since the one before it."""
 
 import pytest
 import torch

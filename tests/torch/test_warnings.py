@@ -1,6 +1,7 @@
 """Warnings come once, and only when there is something to warn of."""
 
 import copy
+import pickle
 import warnings
 
 import pytest
@@ -9,7 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import daconv
-from daconv import _warnings
+from daconv._ops import warn
 from support.network import scene
 
 
@@ -38,6 +39,38 @@ def test_float_millimetres_warn_once(make_layer, device):
     layer, inputs = make_layer(missing=0), sensor_scene(device)
     (message,) = messages(lambda: [layer(*inputs), layer(*inputs), copy.deepcopy(layer)(*inputs)])
     assert "collapsed" in message and "1000" in message
+
+
+def test_centimetres_warn(make_layer, device):
+    input, millimetres = sensor_scene(device)
+    (message,) = messages(lambda: make_layer(missing=0)(input, millimetres / 10))
+    assert "centimetres" in message
+
+
+def test_the_look_outlasts_a_warm_up_on_flat_depth(make_layer, device):
+    input, millimetres = sensor_scene(device)
+    for warm_ups, count in [(1, 1), (7, 1), (8, 0)]:
+        layer = make_layer(missing=0)
+        for _ in range(warm_ups):
+            assert messages(lambda: layer(input, torch.zeros_like(millimetres))) == []  # noqa: B023
+        assert len(messages(lambda: layer(input, millimetres))) == count  # noqa: B023
+
+
+def test_an_unpickled_layer_looks_again(make_layer, device):
+    layer, (input, millimetres) = make_layer(missing=0), sensor_scene(device)
+    layer(input, millimetres / 1000)
+    assert b"daconv._" not in pickle.dumps(layer)
+    assert len(messages(lambda: pickle.loads(pickle.dumps(layer))(input, millimetres))) == 1
+
+
+@pytest.mark.parametrize("mark", [0.0, 1e10])
+def test_holes_that_count_as_distances_warn(make_layer, device, mark):
+    input, millimetres = sensor_scene(device)
+    depth = (millimetres / 1000).masked_fill(millimetres == 0, mark)
+    (message,) = messages(lambda: make_layer()(input, depth))
+    assert "missing=0" in message
+    assert messages(lambda: make_layer(missing=mark)(input, depth)) == []
+    assert messages(lambda: make_layer(alpha=0)(input, depth)) == []
 
 
 def test_depth_that_suits_alpha_does_not_warn(make_layer, device):
@@ -97,7 +130,7 @@ def test_only_the_first_call_reads_back(make_layer, device):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_16_bit_depth_warns_once(make_layer, device, dtype):
-    _warnings.already_given.clear()
+    warn.already_given.clear()
     input, depth = scene(device)
     assert messages(lambda: make_layer()(input, depth)) == []
     (message,) = messages(lambda: [make_layer()(input, depth.to(dtype)) for _ in range(2)])

@@ -6,7 +6,7 @@ from numbers import Real
 import torch
 from torch import Tensor
 
-from daconv._precision import FLOATS
+from daconv._ops.precision import FLOATS
 
 
 def check_is_tensor(name: str, value: object) -> None:
@@ -109,14 +109,6 @@ def check_filter(input: Tensor, weight: Tensor, bias: Tensor | None, groups: int
                 f"daconv: bias must have shape ({shape[0]},) for weight of shape {tuple(shape)}, "
                 f"not {tuple(bias.shape)}"
             )
-
-
-def check_filter_dtype(input: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-    dtype = input.dtype
-    if weight.dtype is not dtype:
-        raise TypeError(f"daconv: weight is {weight.dtype}, but input is {dtype}")
-    if bias is not None and bias.dtype is not dtype:
-        raise TypeError(f"daconv: bias is {bias.dtype}, but input is {dtype}")
 
 
 def split_alpha(alpha: float | Tensor) -> tuple[Tensor | None, float]:

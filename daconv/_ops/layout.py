@@ -24,3 +24,9 @@ def wants_channels_last(input: Tensor, weight: Tensor | None) -> bool:
     if input.dtype is torch.float64 and input.is_cuda:
         return False
     return _suggests_channels_last(input) or _suggests_channels_last(weight)
+
+
+def in_layout(tensor: Tensor, channels_last: bool) -> Tensor:
+    if not channels_last:
+        return tensor.contiguous()
+    return tensor.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)  # vmap has no channels_last

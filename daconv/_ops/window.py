@@ -64,6 +64,10 @@ def table_shape(window: Window, size: Sequence[int]) -> tuple[int, int, int, int
 
 
 def pair(name: str, value: Any, least: int) -> tuple[int, int]:
+    if type(value) is tuple and len(value) == 2:  # as a layer holds it
+        first, second = value
+        if type(first) is int and type(second) is int and first >= least and second >= least:
+            return first, second
     items = value if isinstance(value, (tuple, list)) else (value,)
     if len(items) not in (1, 2):
         raise ValueError(f"daconv: {name} must be one or two integers, not {value!r}")

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from daconv._window import Window
+from daconv._ops.window import Window
 
 
 def pad(image: Tensor, window: Window, mode: str) -> Tensor:

@@ -1,0 +1,1 @@
+"""What lies between the public calls and the kernels. Each operator has one file."""

@@ -1,0 +1,88 @@
+"""Each private name of torch still does what daconv uses it for."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.autograd import Function, forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.flop_counter import FlopCounterMode
+
+import daconv
+from daconv._ops import torch_private
+
+
+def seen_inside(transform, question):
+    answers = []
+    transform(lambda tensor: answers.append(question(tensor)) or tensor.sum())(torch.ones(2, 2))
+    return answers
+
+
+def test_no_other_file_names_anything_private():
+    private = re.compile(r"\b(torch|forward_ad)(\.\w+)*\._[a-zA-Z]|from torch\S* import .*\b_\w")
+    files = Path(daconv.__file__).parent.rglob("*.py")
+    naming = [path.name for path in files if private.search(path.read_text(encoding="utf-8"))]
+    assert naming == ["torch_private.py"]
+
+
+def test_below_autograd():
+    leaf = torch.ones(1, requires_grad=True)
+    with torch_private.below_autograd():
+        assert not leaf.sin().requires_grad
+
+
+def test_any_requires_grad():
+    assert torch_private.any_requires_grad(None, torch.ones(1), torch.ones(1, requires_grad=True))
+    assert not torch_private.any_requires_grad(None, torch.ones(1))
+
+
+def test_promise():
+    torch_private.promise(True)
+    with pytest.raises(RuntimeError):
+        torch_private.promise(False)
+
+
+def test_count_dispatch_modes():
+    with FlopCounterMode(display=False):
+        assert torch_private.count_dispatch_modes() == 1
+    assert torch_private.count_dispatch_modes() == 0
+
+
+def test_is_transforming():
+    assert not torch_private.is_transforming()
+    with forward_ad.dual_level():
+        assert torch_private.is_transforming()
+    for transform in (torch.vmap, torch.func.grad):
+        assert seen_inside(transform, lambda _: torch_private.is_transforming()) == [True]
+
+
+def test_is_in_backward():
+    leaf, answers = torch.ones((), requires_grad=True), []
+    leaf.register_hook(lambda _: answers.append(torch_private.is_in_backward()))
+    leaf.sin().backward()
+    assert answers == [True] and not torch_private.is_in_backward()
+
+
+def test_has_no_values():
+    assert not torch_private.has_no_values(torch.ones(1))
+    for transform in (torch.vmap, make_fx):
+        assert seen_inside(transform, torch_private.has_no_values) == [True]
+    with FakeTensorMode():
+        fake = torch.ones(1)
+    assert torch_private.has_no_values(fake)
+
+
+def test_quick_apply():
+    class Double(Function):
+        forward = staticmethod(lambda ctx, tensor: 2 * tensor)
+        backward = staticmethod(lambda ctx, grad: 7 * grad)
+
+    leaf = torch.ones((), requires_grad=True)
+    output = torch_private.quick_apply(Double)(leaf)
+    assert (output, *torch.autograd.grad(output, leaf)) == (2, 7)
+
+
+def test_argument_names():
+    assert torch_private.argument_names(torch.ops.aten.mm.default) == ["self", "mat2"]
