@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "bias_params.h"
 #include "params.h"
 
 namespace daconv {
@@ -12,6 +13,8 @@ struct Backend {
   void (*similarity_backward)(const SimilarityGradArgs&);
   void (*conv_forward)(const ConvArgs&);
   void (*conv_backward)(const ConvGradArgs&);
+  void (*depth_bias)(const DepthBiasArgs&);
+  void (*depth_bias_backward)(const DepthBiasGradArgs&);
   std::string (*family)(const ConvShape&);
 
   // Whether a convolution and its gradients can do without a table, given depth.

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <limits>
+#include <string_view>
 
 #include "require.h"
 
@@ -10,15 +12,6 @@ namespace daconv {
 namespace {
 
 constexpr size_t kWindowFields = 11;
-
-DType checked_dtype(const char* name, const Tensor& tensor) {
-  const ScalarType type = tensor.scalar_type();
-  for (const DType dtype : {DType::kFloat64, DType::kFloat32, DType::kBFloat16, DType::kFloat16}) {
-    if (scalar_type(dtype) == type) return dtype;
-  }
-  throw std::invalid_argument(
-      join("daconv: ", name, " must be float64, float32, bfloat16 or float16, not ", type));
-}
 
 // `axis` is 0 for rows and 1 for columns.
 Axis checked_axis(int64_t size, const Sizes& window, size_t axis) {
@@ -48,16 +41,31 @@ Axis checked_axis(int64_t size, const Sizes& window, size_t axis) {
           narrow(dilation), narrow(before), narrow(after)};
 }
 
-void check_count(const char* what, const Sizes& factors) {
+int64_t padded(const Axis& axis) { return int64_t{axis.in} + axis.pad_before + axis.pad_after; }
+
+}  // namespace
+
+DType checked_dtype(const char* name, const Tensor& tensor) {
+  const ScalarType type = tensor.scalar_type();
+  for (const DType dtype : {DType::kFloat64, DType::kFloat32, DType::kBFloat16, DType::kFloat16}) {
+    if (scalar_type(dtype) == type) return dtype;
+  }
+  throw std::invalid_argument(
+      join("daconv: ", name, " must be float64, float32, bfloat16 or float16, not ", type));
+}
+
+void check_count(const char* what, Shape factors) {
   double count = 1;
   for (const int64_t factor : factors) count *= static_cast<double>(std::max<int64_t>(factor, 1));
   require(count <= static_cast<double>(kMaxCount), what, " ", factors, " is over the limit of ",
           kMaxCount, " in all");
 }
 
-int64_t padded(const Axis& axis) { return int64_t{axis.in} + axis.pad_before + axis.pad_after; }
-
-}  // namespace
+bool permits_tf32(bool allow_tf32) {
+  // NVIDIA's libraries obey this, whatever PyTorch asks of them.
+  const char* const setting = allow_tf32 ? std::getenv("NVIDIA_TF32_OVERRIDE") : nullptr;
+  return allow_tf32 && (setting == nullptr || std::string_view(setting) != "0");
+}
 
 Geometry checked_geometry(int64_t batch, int64_t height, int64_t width, const Sizes& window) {
   require(window.size() == kWindowFields, "window must have ", kWindowFields, " fields, not ",
@@ -73,7 +81,7 @@ Geometry checked_geometry(int64_t batch, int64_t height, int64_t width, const Si
 SimilarityArgs checked_similarity(const Tensor& depth, const OptionalTensor& alpha_tensor,
                                   double alpha, std::optional<double> missing,
                                   const Sizes& window) {
-  const Sizes sizes = depth.sizes().vec();
+  const Shape sizes = depth.sizes();
   require(sizes.size() == 3, "depth must have shape (N, H, W), not ", sizes);
   const DType dtype = checked_dtype("depth", depth);
   require(element_bytes(dtype) >= 4, "depth must be float32 or float64, not ", depth.scalar_type());
@@ -93,7 +101,7 @@ SimilarityArgs checked_similarity(const Tensor& depth, const OptionalTensor& alp
 
 ConvShape checked_conv(const Tensor& input, const OptionalTensor& weight, const Sizes& window,
                        int64_t groups, bool allow_tf32) {
-  const Sizes sizes = input.sizes().vec();
+  const Shape sizes = input.sizes();
   require(sizes.size() == 4 && sizes[1] > 0, "input must have shape (N, C, H, W) with C > 0, not ",
           sizes);
   const DType dtype = checked_dtype("input", input);
@@ -119,14 +127,14 @@ ConvShape checked_conv(const Tensor& input, const OptionalTensor& weight, const 
           static_cast<int>(out_channels),
           static_cast<int>(groups),
           dtype,
-          allow_tf32,
+          permits_tf32(allow_tf32),
           !weight};
 }
 
-void check_tensor(const char* name, const Tensor& tensor, const Sizes& sizes, ScalarType type,
+void check_tensor(const char* name, const Tensor& tensor, Shape sizes, ScalarType type,
                   const Tensor& anchor) {
-  const Sizes actual = tensor.sizes().vec();
-  require(actual == sizes, name, " must have shape ", sizes, ", not ", actual);
+  const Shape actual = tensor.sizes();
+  require(actual.equals(sizes), name, " must have shape ", sizes, ", not ", actual);
   require(tensor.scalar_type() == type, name, " must be ", type, ", not ", tensor.scalar_type());
   require(tensor.device() == anchor.device(), name,
           " must be on the same device as the other tensors");

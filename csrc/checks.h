@@ -6,6 +6,13 @@
 
 namespace daconv {
 
+DType checked_dtype(const char* name, const Tensor& tensor);
+
+// The product of the factors must be within kMaxCount.
+void check_count(const char* what, Shape factors);
+
+bool permits_tf32(bool allow_tf32);
+
 // `window` is (kernel h, w, stride h, w, dilation h, w, padding top, left, bottom, right, ceil).
 Geometry checked_geometry(int64_t batch, int64_t height, int64_t width, const Sizes& window);
 
@@ -16,7 +23,7 @@ ConvShape checked_conv(const Tensor& input, const OptionalTensor& weight, const 
                        int64_t groups, bool allow_tf32);
 
 // `tensor` must have this shape and type, and lie on the device of `anchor`.
-void check_tensor(const char* name, const Tensor& tensor, const Sizes& sizes, ScalarType type,
+void check_tensor(const char* name, const Tensor& tensor, Shape sizes, ScalarType type,
                   const Tensor& anchor);
 
 inline Sizes table_sizes(const Geometry& g) { return {g.batch, g.taps(), g.y.out, g.x.out}; }

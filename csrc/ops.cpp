@@ -1,46 +1,17 @@
 // torch.ops.daconv.*: check the arguments, allocate the results and call the device's back end.
-// A result that was not asked for is a tensor of shape (0,).
-#include <torch/csrc/stable/accelerator.h>
 #include <torch/csrc/stable/library.h>
 #include <torch/csrc/stable/ops.h>
 
 #include <string>
 #include <tuple>
 
-#include "backend.h"
 #include "checks.h"
+#include "on_device.h"
 #include "require.h"
 #include "tensor.h"
 
 namespace daconv {
 namespace {
-
-// The back end for a tensor, with its device made current.
-class OnDevice {
- public:
-  explicit OnDevice([[maybe_unused]] const Tensor& tensor) {
-#ifdef DACONV_WITH_CUDA
-    if (tensor.is_cuda()) {
-      guard_.emplace(tensor.get_device_index());
-      backend_ = &cuda_backend();
-    }
-#endif
-  }
-  const Backend* operator->() const { return backend_; }
-
- private:
-  const Backend* backend_ = &cpu_backend();
-  std::optional<torch::stable::accelerator::DeviceGuard> guard_;
-};
-
-Tensor allocate_if(bool wanted, const Sizes& sizes, ScalarType type, const Tensor& anchor,
-                   bool channels_last = false) {
-  return allocate(wanted ? sizes : Sizes{0}, type, anchor.device(), wanted && channels_last);
-}
-
-void* data_if(bool wanted, const Tensor& tensor) { return wanted ? tensor.data_ptr() : nullptr; }
-
-View view_if(bool wanted, const Tensor& tensor) { return wanted ? view_of(tensor) : View{}; }
 
 // The dense tensors behind TapWeights.
 struct TapTensors {
@@ -243,7 +214,7 @@ void implement(torch::stable::detail::StableLibrary& library) {
 
 }  // namespace
 
-STABLE_TORCH_LIBRARY(daconv, library) {
+STABLE_TORCH_LIBRARY_FRAGMENT(daconv, library) {
   library.def(
       "similarity(Tensor depth, Tensor? alpha_tensor, float alpha, float? missing, int[] window, "
       "int divisor) -> Tensor");

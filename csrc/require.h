@@ -5,7 +5,7 @@
 #include <sstream>
 #include <stdexcept>
 #include <string>
-#include <vector>
+#include <type_traits>
 
 namespace daconv {
 
@@ -14,7 +14,9 @@ void append(std::ostream& text, const Part& part) {
   text << part;
 }
 
-inline void append(std::ostream& text, const std::vector<int64_t>& sizes) {
+template <typename Part>
+  requires std::is_same_v<typename Part::value_type, int64_t>
+void append(std::ostream& text, const Part& sizes) {
   text << '(';
   for (size_t i = 0; i < sizes.size(); ++i) text << (i > 0 ? ", " : "") << sizes[i];
   text << ')';

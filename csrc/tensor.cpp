@@ -54,6 +54,17 @@ Tensor dense(const Tensor& tensor) {
   return tensor.is_contiguous() ? tensor : torch::stable::contiguous(tensor);
 }
 
+bool is_laid_out(const Tensor& tensor, bool channels_last) {
+  if (!channels_last || tensor.numel() == 0) return tensor.is_contiguous();
+  const auto sizes = tensor.sizes(), strides = tensor.strides();
+  int64_t stride = 1;
+  for (const size_t axis : {1, 3, 2, 0}) {
+    if (sizes[axis] > 1 && strides[axis] != stride) return false;
+    stride *= sizes[axis];
+  }
+  return true;
+}
+
 View view_of(const Tensor& tensor) {
   const auto strides = tensor.strides();
   return {tensor.data_ptr(), strides[0], strides[1], strides[2], strides[3]};

@@ -15,6 +15,7 @@ using torch::headeronly::ScalarType;
 using torch::stable::Tensor;
 using OptionalTensor = std::optional<Tensor>;
 using Sizes = std::vector<int64_t>;
+using Shape = torch::headeronly::IntHeaderOnlyArrayRef;  // a view of sizes
 
 ScalarType scalar_type(DType dtype);
 
@@ -24,6 +25,21 @@ Tensor allocate(const Sizes& sizes, ScalarType type, const torch::stable::Device
 
 Tensor dense(const Tensor& tensor);
 
+// Whether a 4-D tensor has the strides that `allocate` would give it, wherever they matter.
+bool is_laid_out(const Tensor& tensor, bool channels_last);
+
 View view_of(const Tensor& tensor);
+
+// A result that was not asked for is a tensor of shape (0,).
+inline Tensor allocate_if(bool wanted, const Sizes& sizes, ScalarType type, const Tensor& anchor,
+                          bool channels_last = false) {
+  return allocate(wanted ? sizes : Sizes{0}, type, anchor.device(), wanted && channels_last);
+}
+
+inline void* data_if(bool wanted, const Tensor& tensor) {
+  return wanted ? tensor.data_ptr() : nullptr;
+}
+
+inline View view_if(bool wanted, const Tensor& tensor) { return wanted ? view_of(tensor) : View{}; }
 
 }  // namespace daconv

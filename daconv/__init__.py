@@ -7,9 +7,11 @@ from daconv._extension import load_extension
 __all__ = [
     "DepthAwareAvgPool2d",
     "DepthAwareConv2d",
+    "DepthBias2d",
     "convert",
     "depth_aware_avg_pool2d",
     "depth_aware_conv2d",
+    "depth_bias2d",
     "depth_similarity",
     "kernel_family",
     "read_depth",
@@ -34,8 +36,9 @@ else:
     from daconv.functional import (
         depth_aware_avg_pool2d,
         depth_aware_conv2d,
+        depth_bias2d,
         depth_similarity,
         kernel_family,
         weighted_conv2d,
     )
-    from daconv.modules import DepthAwareAvgPool2d, DepthAwareConv2d
+    from daconv.modules import DepthAwareAvgPool2d, DepthAwareConv2d, DepthBias2d

@@ -37,7 +37,7 @@ class _Check:
         return twin
 
     def _can_look(self, depth: Tensor) -> bool:
-        if not self.pending or torch.compiler.is_compiling() or is_tracing():
+        if torch.compiler.is_compiling() or not self.pending or is_tracing():
             return False
         if depth.is_meta or has_no_values(depth) or depth.numel() == 0:
             return False

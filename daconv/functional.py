@@ -1,5 +1,7 @@
 """The operators as functions. Arguments before the `*` mean what they mean in PyTorch."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -7,6 +9,7 @@ from daconv._ops import convolution, similarity
 from daconv._ops.arguments import (
     batched_depth,
     batched_input,
+    check_bias_weight,
     check_device,
     check_filter,
     check_float,
@@ -14,9 +17,11 @@ from daconv._ops.arguments import (
     check_shape,
     checked_missing,
     depth_rank,
+    depth_under,
     split_alpha,
 )
 from daconv._ops.depth_aware import depth_aware
+from daconv._ops.depth_bias import depth_bias
 from daconv._ops.dispatch import has_kernels
 from daconv._ops.padding import pad
 from daconv._ops.precision import filter_operands, tf32_allowed
@@ -157,6 +162,43 @@ def weighted_conv2d(
     check_shape("tap_weights", tap_weights, shape[1:] if unbatched_taps else shape)
     taps = tap_weights.unsqueeze(0) if unbatched_taps else tap_weights
     output = convolution.weighted_conv2d(batch, taps, weight, bias, window, groups)
+    return output if batch is input else output.squeeze(0)
+
+
+def depth_bias2d(
+    input: Tensor,
+    depth: Tensor,
+    weight: Tensor,
+    stride: IntOrPair = 1,
+    padding: IntOrPair | str = 0,
+    dilation: IntOrPair = 1,
+    *,
+    missing: float | None = None,
+) -> Tensor:
+    """Adds to a convolution's output a learned term for the shape of the surface under each window.
+
+    `depth` has the size of that convolution's input, and any unit or dtype: only ratios count.
+    Zero, negative values, NaN, infinities and the value `missing` are unknown, and add nothing.
+    `weight` is (C, 4, kh, kw).
+    """
+    return _bias2d(depth_bias, input, depth, weight, None, stride, padding, dilation, missing)
+
+
+def _bias2d(
+    operator: Callable[..., Tensor],
+    input: Tensor,
+    depth: Tensor,
+    weight: Tensor,
+    gain: Tensor | None,
+    stride: IntOrPair,
+    padding: IntOrPair | str,
+    dilation: IntOrPair,
+    missing: float | None,
+) -> Tensor:
+    batch = batched_input(input)
+    window = conv_window(check_bias_weight(weight, batch), stride, padding, dilation)
+    depth = depth_under(depth, input, window)
+    output = operator(batch, depth, weight, gain, checked_missing(missing), window)
     return output if batch is input else output.squeeze(0)
 
 

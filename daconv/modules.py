@@ -7,15 +7,28 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from daconv._depth_checks import UnitsCheck
-from daconv._ops.arguments import checked_missing, split_alpha
+from daconv._depth_checks import SignCheck, UnitsCheck
+from daconv._ops.arguments import checked_count, checked_gain, checked_missing, split_alpha
+from daconv._ops.depth_bias import FEATURES, add_depth_bias, depth_bias
 from daconv._ops.precision import table_dtype
 from daconv._ops.window import IntOrPair, conv_window, pair, pool_window
-from daconv.functional import DEFAULT_ALPHA, _conv2d, depth_aware_avg_pool2d
+from daconv.functional import DEFAULT_ALPHA, _bias2d, _conv2d, depth_aware_avg_pool2d
+
+DEFAULT_GAIN = 3.0
 
 
-class _DepthAware(nn.Module):
-    """The options that both layers have."""
+class _Checked(nn.Module):
+    """A layer that looks at its first depth maps, and again after unpickling."""
+
+    _new_check: Callable[[], Any]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.depth_check = state.get("depth_check") or self._new_check()
+
+
+class _DepthAware(_Checked):
+    """The options of the paper's two layers."""
 
     alpha: float | Tensor
     kernel_size: Any
@@ -31,10 +44,6 @@ class _DepthAware(nn.Module):
 
     def _new_check(self) -> UnitsCheck:
         return UnitsCheck(pending=pair("kernel_size", self.kernel_size, 1) != (1, 1))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self.depth_check = state.get("depth_check") or self._new_check()
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
         # A checkpoint of nn.Conv2d, or of format 1, has no alpha. The layer then keeps its own.
@@ -209,3 +218,65 @@ class DepthAwareAvgPool2d(_DepthAware):
         if not self.count_include_pad:
             text += ", count_include_pad=False"
         return f"{text}, {self._depth_repr()}"
+
+
+class DepthBias2d(_Checked):
+    """Adds to a convolution's output a learned term for the shape of the surface under each window.
+
+    Call it as `layer(conv(image), depth)`, and give it that convolution's output channels, kernel
+    size, stride, padding and dilation. It starts as the identity. The parameter `weight` is
+    multiplied by the buffer `gain`, one for each channel, which sets how fast the term learns.
+    Depth may have any unit; zero, negative values, NaN, infinities and `missing` are unknown.
+    """
+
+    gain: Tensor
+    _new_check = SignCheck
+
+    def __init__(
+        self,
+        channels: int,
+        kernel_size: IntOrPair,
+        stride: IntOrPair = 1,
+        padding: IntOrPair | str = 0,
+        dilation: IntOrPair = 1,
+        device: torch.device | str | int | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        gain: float | Tensor = DEFAULT_GAIN,
+        missing: float | None = None,
+    ) -> None:
+        super().__init__()
+        window = conv_window(kernel_size, stride, padding, dilation)
+        self.channels, self.kernel_size = checked_count("channels", channels), tuple(window[:2])
+        self.stride, self.dilation = tuple(window[2:4]), tuple(window[4:6])
+        self.padding = padding if isinstance(padding, str) else tuple(window[6:8])
+        self.missing = checked_missing(missing)
+        self.depth_check = self._new_check()
+        shape = (channels, FEATURES, *self.kernel_size)
+        self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        self.register_buffer("gain", self.weight.new_empty(channels))
+        self.first_gain = checked_gain(gain, channels)
+        self.reset_parameters()
+
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        self.weight.zero_()
+        self.gain.copy_(torch.as_tensor(self.first_gain, dtype=torch.float64, device="cpu"))
+
+    def forward(self, input: Tensor, depth: Tensor) -> Tensor:
+        return self._run(depth_bias, input, depth)
+
+    def add_to(self, output: Tensor, depth: Tensor) -> Tensor:
+        """As a call, but it may overwrite `output`, which nothing else must need."""
+        return self._run(add_depth_bias, output, depth)
+
+    def _run(self, operator: Callable[..., Tensor], input: Tensor, depth: Tensor) -> Tensor:
+        window = self.stride, self.padding, self.dilation
+        output = _bias2d(operator, input, depth, self.weight, self.gain, *window, self.missing)
+        self.depth_check(depth, self.missing)
+        return output
+
+    def extra_repr(self) -> str:
+        names = ("kernel_size", "stride", "padding", "dilation", "missing")
+        options = (f"{n}={getattr(self, n)!r}" for n in names if getattr(self, n) is not None)
+        return ", ".join([str(self.channels), *options])

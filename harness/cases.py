@@ -15,6 +15,7 @@ DIFFERENTIABLE = {
     "conv": ("input", "weight", "bias", "depth", "alpha"),
     "weighted": ("input", "weight", "bias", "taps"),
     "pool": ("input", "depth", "alpha"),
+    "bias": ("input", "weight", "depth"),
 }
 # The axes from outermost to innermost, the elements cut from each end of an axis, and its step.
 LAYOUTS = {
@@ -75,7 +76,8 @@ class Case:
 
     def __repr__(self):
         values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
-        return f"Case({', '.join(f'{f.name}={v!r}' for f, v in values if v != f.default)})"
+        changed = (f"{field.name}={value!r}" for field, value in values if value != field.default)
+        return f"{type(self).__name__}({', '.join(changed)})"
 
     def but(self, **changes):
         return dataclasses.replace(self, **changes)

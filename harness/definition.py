@@ -146,6 +146,31 @@ def pool(
     return weighted_sum(input, shares, None, None, window, input.shape[1])
 
 
+def log_steps(depth, window, missing=None):
+    """log(tap) - log(centre) as (N, taps, H_out, W_out), and 0 where either is unknown."""
+    depth = depth.unsqueeze(1) if depth.dim() == 3 else depth
+    known = depth.isfinite() & (depth > 0) & (depth != (math.nan if missing is None else missing))
+    depth, known = torch.where(known, depth.double(), 1.0), known.double()
+    taps, centres = window.taps(depth, 1.0), window.centres(depth, 1.0)
+    steps = ((taps - centres) / centres).log1p()  # exact for small steps too
+    return torch.where(window.centres(known) * window.taps(known) > 0, steps, 0.0)[:, 0]
+
+
+def bias_features(steps):
+    """(N, 4, taps, H_out, W_out)."""
+    kinds = [(5, -1), (5, 1), (40, -1), (40, 1)]
+    return torch.stack([-torch.expm1(-rate * (side * steps).relu()) for rate, side in kinds], 1)
+
+
+def feature_sum(features, weight):
+    return torch.einsum("obt,nbthw->nohw", weight.double().flatten(2), features)
+
+
+def depth_bias(input, depth, weight, stride=1, padding=0, dilation=1, *, missing=None):
+    window = Window(depth.shape[-2:], weight.shape[2:], stride, padding, dilation)
+    return input.double() + feature_sum(bias_features(log_steps(depth, window, missing)), weight)
+
+
 def mismatch(name, actual, expected, tolerance):
     """Says which elements are further off than `tolerance`, or returns None if none is.
 

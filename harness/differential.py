@@ -35,6 +35,8 @@ def gradients(output, grad_output, leaves):
 
 def values_and_squares(case, tensors):
     """Each result by name, and the sum of its squared terms."""
+    if case.op == "bias":
+        return case.values_and_squares(tensors)
     wide = {name: tensor.detach().double() for name, tensor in tensors.items()}
     leaves = {name: wide[name].requires_grad_() for name in case.gradients}
     window, alpha = case.window, wide.get("alpha", case.alpha)
@@ -87,6 +89,8 @@ def term_count(case, name):
 
 
 def result_dtype(case, name):
+    if case.op == "bias" and name == "weight":
+        return case.weight_dtype
     in_table = name in ("depth", "alpha", "taps")
     return torch.promote_types(case.dtype, torch.float32) if in_table else case.dtype
 

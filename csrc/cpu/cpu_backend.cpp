@@ -1,5 +1,6 @@
 // The CPU back end: picks the type of the sums and the kind of layer.
 #include "backend.h"
+#include "cpu/bias/depth_bias.h"
 #include "cpu/primitives.h"
 
 namespace daconv {
@@ -67,6 +68,8 @@ const Backend& cpu_backend() {
         cpu::fill_if_pending(a.taps);
         with_sum_type(a.shape.dtype, [&](auto real) { cpu::backward<decltype(real)>(a); });
       },
+      cpu::depth_bias,
+      cpu::depth_bias_backward,
       [](const ConvShape& /*shape*/) { return std::string("cpu"); }};
   return backend;
 }

@@ -95,6 +95,8 @@ const Backend& cuda_backend() {
       [](const SimilarityGradArgs& args) { similarity_backward(current_gpu(), args); },
       conv_forward,
       conv_backward,
+      nullptr,
+      nullptr,
       [](const ConvShape& shape) { return name_of(choose_family(shape, current_gpu().runs)); },
       [](const ConvShape& shape) {
         return uses_tensor_cores(choose_family(shape, current_gpu().runs));

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from daconv._ops.precision import FLOATS
+from daconv._ops.window import Window, output_size
 
 
 def check_is_tensor(name: str, value: object) -> None:
@@ -79,6 +80,41 @@ def batched_depth(depth: Tensor, input: Tensor) -> Tensor:
     )
 
 
+def depth_under(depth: Tensor, input: Tensor, window: Window) -> Tensor:
+    """Depth of any real dtype as (N, H, W), where `input` has a pixel for each of its windows."""
+    check_is_tensor("depth", depth)
+    if depth.dtype is torch.bool or depth.dtype.is_complex:
+        raise TypeError(f"daconv: depth must hold real numbers, not {depth.dtype}")
+    check_device("depth", depth, input)
+    shape, wanted = depth.shape, input.shape
+    has_channel = len(shape) == len(wanted) and shape[-3] == 1
+    if has_channel or len(shape) == len(wanted) - 1:
+        size = output_size(window, shape)
+        if size == (wanted[-2], wanted[-1]) and (len(wanted) == 3 or shape[0] == wanted[0]):
+            if len(wanted) == 3:
+                return depth if has_channel else depth.unsqueeze(0)
+            return depth.squeeze(1) if has_channel else depth
+    raise ValueError(
+        f"daconv: depth of shape {tuple(shape)} does not go with input of shape {tuple(wanted)}. "
+        "input is a convolution's output, and depth has one channel, at the size of that "
+        f"convolution's input (kernel {tuple(window[:2])}, stride {tuple(window[2:4])}, dilation "
+        f"{tuple(window[4:6])}, padding {tuple(window[6:8])}). Nothing is resized for you."
+    )
+
+
+def check_bias_weight(weight: Tensor, input: Tensor) -> torch.Size:
+    """`input` is batched. Returns the kernel's size."""
+    check_is_tensor("weight", weight)
+    check_device("weight", weight, input)
+    shape = weight.shape
+    if len(shape) != 4 or shape[0] != input.size(1) or shape[1] != 4:
+        raise ValueError(
+            f"daconv: weight must have shape ({input.size(1)}, 4, kh, kw) for input of shape "
+            f"{tuple(input.shape)}, not {tuple(shape)}"
+        )
+    return shape[2:]
+
+
 def check_filter(input: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> None:
     """`input` is batched. Dtypes are checked apart, after autocast."""
     check_is_tensor("weight", weight)
@@ -135,6 +171,24 @@ def checked_missing(missing: float | None) -> float | None:
     if not isinstance(missing, (int, float, Real)):
         raise TypeError(f"daconv: missing must be a number or None, not {missing!r}")
     return float(missing)
+
+
+def checked_count(name: str, count: int) -> int:
+    if not hasattr(count, "__index__"):
+        raise TypeError(f"daconv: {name} must be an integer, not {count!r}")
+    if count < 1:
+        raise ValueError(f"daconv: {name} must be at least 1, not {count}")
+    return int(count)
+
+
+def checked_gain(gain: float | Tensor, channels: int) -> list[float]:
+    """One number, or one for each channel."""
+    if not isinstance(gain, (Real, Tensor)):
+        raise TypeError(f"daconv: gain must be a number or a tensor, not {gain!r}")
+    values = gain.flatten().tolist() if isinstance(gain, Tensor) else [float(gain)]
+    if len(values) not in (1, channels) or not all(map(math.isfinite, values)):
+        raise ValueError(f"daconv: gain must be one finite number or {channels}, not {gain!r}")
+    return values
 
 
 def alpha_beside(alpha: Tensor, depth: Tensor) -> Tensor:

@@ -137,6 +137,13 @@ def needs_plain_form(tensor: Tensor) -> bool:
     return bool(is_recorded) and torch.onnx.is_in_onnx_export()
 
 
+def is_unobserved(tensor: Tensor) -> bool:
+    """Whether no compiler, tracer, transform or mode would notice a change in place."""
+    if is_compiling() or type(tensor) is not Tensor or is_tracing():
+        return False
+    return not (torch_private.count_dispatch_modes() or torch_private.is_transforming())
+
+
 def empty(like: Tensor, shape: Any, wanted: bool = True, channels_last: bool = False) -> Tensor:
     """A result as the kernels allocate it. One that was not asked for has shape (0,)."""
     layout = torch.channels_last if channels_last and wanted else torch.contiguous_format

@@ -83,7 +83,7 @@ def rounded(value: float | None, dtype: torch.dtype) -> float | None:
 
 def widen_depth(depth: Tensor, least: torch.dtype) -> Tensor:
     """Depth in the table dtype `least`, unless it is wider already."""
-    if depth.dtype.itemsize < 4:
+    if depth.dtype.itemsize < 4 and depth.dtype.is_floating_point:
         warn_once(
             "narrow depth",
             f"depth arrived as {depth.dtype}, which is too coarse: at 5 m, bfloat16 has steps of "

@@ -53,8 +53,9 @@ def unfold(image: Tensor, window: Window, padding: float = 0.0, beyond: float = 
 def fold(taps: Tensor, window: Window, size: torch.Size) -> Tensor:
     """Adds (N, C, taps, H_out, W_out) back to the pixels of an image of `size`."""
     rows, columns = axes(window)
+    batch, channels, count, height, width = taps.shape
     padded = F.fold(
-        taps.flatten(3).flatten(1, 2),
+        taps.reshape(batch, channels * count, height * width),  # is_grads_batched has no flatten
         (rows.padded(size[-2]), columns.padded(size[-1])),
         (rows.kernel, columns.kernel),
         dilation=(rows.dilation, columns.dilation),

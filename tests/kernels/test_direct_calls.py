@@ -1,6 +1,7 @@
 """torch.ops.daconv.* and daconv._C, which users can call without the Python layer's checks."""
 
 import random
+import re
 
 import pytest
 import torch
@@ -20,16 +21,30 @@ SHAPES = {
     "grad_output": (2, 6, 9, 11),
     "depth": (2, 9, 11),
     "alpha_tensor": (),
+    "gain": (6,),
     "taps": (2, 9, 9, 11),
     "grad_taps": (2, 9, 9, 11),
 }
 VALUES = {"window": WINDOW, "groups": 1, "alpha": 1.0, "missing": None, "divisor": 0}
+# The stable ABI does not keep the type of an error on every version of PyTorch.
 REFUSALS = (ValueError, TypeError, RuntimeError)
+# What a message may blame instead, where two arguments merely disagree.
+BLAMED_FOR = {
+    "input": "weight|taps|depth|grad_output|channels",
+    "weight": "bias|grad_output|channels|kernel_size",
+    "depth": "grad_taps|taps|alpha|input|grad_output|image",
+    "grad_output": "weight|depth",
+    "alpha_tensor": "alpha",
+    "groups": "weight",
+    "window": "kernel spans",
+}
 
 
 def good_arguments(operator, device):
     names = [argument.name for argument in operator.default._schema.arguments]
     tensors = {name: torch.rand(shape, device=device) for name, shape in SHAPES.items()}
+    if "gain" in names:  # the depth bias takes a convolution's output
+        tensors["input"], tensors["channels_last"] = tensors["grad_output"], False
     return {name: (tensors | VALUES).get(name, True) for name in names}
 
 
@@ -49,14 +64,16 @@ def spoiled(tensor, resizable):
 
 
 def assert_refused(function, arguments, **change):
+    """By one of daconv's own checks, which names the argument."""
+    ((key, value),) = change.items()
+    shown = (value.shape, value.dtype, value.device) if torch.is_tensor(value) else value
     try:
         function(**arguments | change)
-    except REFUSALS:
-        return
-    shown = {
-        k: (v.shape, v.dtype, v.device) if torch.is_tensor(v) else v for k, v in change.items()
-    }
-    pytest.fail(f"{function} accepted {shown}", pytrace=False)
+    except REFUSALS as error:
+        blames = re.match(rf"daconv: .*\b({key}|{BLAMED_FOR.get(key, key)})\b", str(error))
+        assert blames, f"{function} refused {key}={shown} with: {error}"
+    else:
+        pytest.fail(f"{function} accepted {key}={shown}", pytrace=False)
 
 
 @pytest.mark.parametrize("name", OPERATORS)
@@ -66,7 +83,9 @@ def test_operators_refuse_wrong_tensors(device, name):
     operator(**arguments)
     for key in arguments.keys() & SHAPES.keys():
         for tensor in spoiled(arguments[key], resizable=(name, key) == ("similarity", "depth")):
-            assert_refused(operator, arguments, **{key: tensor})
+            # The depth bias takes 16-bit images beside a float32 weight.
+            if not (tensor.dtype == torch.half and "bias" in name and key.endswith("put")):
+                assert_refused(operator, arguments, **{key: tensor})
     check(Case(device=device))
 
 
@@ -103,7 +122,8 @@ def test_any_window_is_refused_or_computed(device, dtype):
         input, weight, depth = tensors["input"], tensors["weight"], tensors["depth"][:, 0]
         try:
             taps = ops.similarity(depth, None, 1.0, None, window, 0)
-        except REFUSALS:
+        except REFUSALS as error:
+            assert str(error).startswith("daconv: the kernel spans"), window
             continue
         options = (window, groups, rng.random() < 0.5, False)
         output = ops.conv_forward(input, taps, weight, None, *options)

@@ -7,10 +7,12 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 import daconv
+from harness.bias_cases import BiasCase
 from harness.cases import Case
 
 SMALL = Case(dtype=torch.float64, shape=(2, 2, 4, 5), out_channels=2, alpha=2.0)
 POOL = SMALL.but(op="pool")
+BIAS = BiasCase(dtype=torch.float64, shape=(1, 2, 4, 5))
 CASES = {
     "conv": SMALL,
     "conv_stride_2": SMALL.but(stride=2, shape=(1, 2, 6, 5), layout="nhwc"),
@@ -21,6 +23,8 @@ CASES = {
     "pool": POOL,
     "pool_image_only": POOL.but(stride=2, count_include_pad=False, holes=0.2),
     "pool_ceil_mode": POOL.but(kernel=(3, 2), stride=2, padding=(1, 0), ceil_mode=True),
+    "bias": BIAS,
+    "bias_in_place": BIAS.but(kernel=(2, 3), stride=(1, 2), holes=0.2, in_place=True),
 }
 CHECKS = pytest.mark.parametrize("check", [gradcheck, gradgradcheck])
 
@@ -70,7 +74,7 @@ def test_padding_modes_and_learned_alpha(device, padding_mode, check):
     assert check(function, arguments, fast_mode=True, nondet_tol=1e-12)
 
 
-@pytest.mark.parametrize("name", ["conv_stride_2", "weighted", "pool"])
+@pytest.mark.parametrize("name", ["conv_stride_2", "weighted", "pool", "bias"])
 def test_third_order(device, name):
     function, arguments = function_and_arguments(CASES[name].but(device=device))
 

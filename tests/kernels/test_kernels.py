@@ -13,10 +13,10 @@ from harness import definition
 from harness.cases import FAMILIES
 from harness.differential import check, check_all, expectations, mismatches
 from harness.settings import gpu_runs
-from support.tour import plant_nan, tour
+from support.tour import STOPS, plant_nan, tour
 
 
-@pytest.fixture(params=FAMILIES)
+@pytest.fixture(params=STOPS)
 def cases(request, device):
     if device == "cpu" and request.param == "sm80":
         pytest.skip("on the CPU these are the cases of sm90")
@@ -31,6 +31,7 @@ def test_values_and_gradients(cases):
     check_all(cases)
 
 
+@pytest.mark.parametrize("cases", FAMILIES, indirect=True)
 def test_whole_numbers_come_out_exact(cases):
     check_all(case.but(op="weighted", whole=True) for case in cases if case.op == "conv")
 
@@ -87,7 +88,7 @@ def test_the_tour_reaches_every_kernel(cuda):
     built = {torch._C._demangle(name) for name in re.findall(r"Function (\w+):", listing)}
     built = {name for name in built if "probe_kernel" not in name}  # looked up, never launched
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        for case in (case for family in FAMILIES for case in tour(cuda, family)):
+        for case in (case for family in STOPS for case in tour(cuda, family)):
             case.run(case.tensors())
         torch.cuda.synchronize()
     missed = sorted(built - {event.name() for event in profile.profiler.kineto_results.events()})

@@ -9,7 +9,7 @@ from daconv import _C
 from harness.cases import FAMILIES
 from harness.differential import check_all
 from harness.settings import gpu_runs
-from support.draws import draw_case, draw_served_case
+from support.draws import draw_bias_case, draw_case, draw_served_case
 
 CASES = int(os.environ.get("DACONV_TEST_CASES", "360"))
 CASES_PER_TEST = 30
@@ -30,6 +30,11 @@ def test_every_family_is_drawn():
 @pytest.mark.parametrize("shard", shards(CASES))
 def test_random_cases_on_cpu(shard):
     check_all(draw_case(seed, "cpu", FAMILIES[seed % len(FAMILIES)]) for seed in seeds(shard))
+
+
+@pytest.mark.parametrize("shard", shards(CASES / 4))
+def test_random_bias_cases(device, shard):
+    check_all(draw_bias_case(seed, device) for seed in seeds(shard))
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, "unforced"])

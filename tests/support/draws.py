@@ -1,10 +1,12 @@
 """Seeded random cases, aimed at each kernel family."""
 
+import dataclasses
 import math
 import random
 
 import torch
 
+from harness.bias_cases import BiasCase
 from harness.cases import DIFFERENTIABLE, DTYPES, LAYOUTS, Case
 
 TILE_CHANNELS = (8, 16, 24, 32, 48, 64, 64, 64, 72, 96, 100, 128, 128, 192, 200, 256, 320)
@@ -125,6 +127,24 @@ def draw_case(seed, device, family):
             holes=rng.choice([0.0, 0.0, 0.1, 0.5]),
         )
     return case.but(shape=draw_shape(rng, case))
+
+
+def draw_bias_case(seed, device):
+    """A dense case's window, sizes and layouts."""
+    rng, dense = random.Random(f"bias {seed}"), draw_case(seed, device, "sm90")
+    dtype = rng.choice(DTYPES + DTYPES[1:])
+    return BiasCase(**dataclasses.asdict(dense)).but(
+        op="bias",
+        dtype=dtype,
+        tf32=dtype == torch.float32 and rng.random() < 0.6,
+        whole=False,
+        holes=rng.choice([0.0, 0.1, 0.5]),
+        missing=rng.choice([None, None, 0.0, 7.0]),
+        wanted=rng.choice([None, None, ("input", "weight"), ("depth",), ()]),
+        wide_weight=rng.random() < 0.5,
+        in_place=rng.random() < 0.5,
+        depth_step=rng.choice([1, 1, 2, 3]),
+    )
 
 
 def draw_served_case(seed, family, attempts=40):

@@ -17,6 +17,9 @@ OPERATORS = [
     "conv_backward",
     "depth_conv_forward",
     "depth_conv_backward",
+    "depth_bias_forward",
+    "depth_bias_add_",
+    "depth_bias_backward",
 ]
 CHANNELS = 16
 TOLERANCE = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -32,6 +35,8 @@ class Network(nn.Module):
         self.strided = daconv.DepthAwareConv2d(CHANNELS, 8, (3, 2), 2, (2, 0), (2, 1), 2, alpha=4.0)
         self.pool = daconv.DepthAwareAvgPool2d(**POOLING, count_include_pad=False, missing=0)
         self.weight = nn.Parameter(torch.randn(8, CHANNELS, 1, 3) / 7)
+        self.bias = daconv.DepthBias2d(CHANNELS, 3, padding=1)
+        nn.init.normal_(self.bias.weight, std=0.1)
 
     def forward(self, input, depth):
         taps = daconv.depth_similarity(depth, (1, 3), alpha=2.0)
@@ -40,6 +45,7 @@ class Network(nn.Module):
             self.strided(input, depth),
             self.pool(input, depth),
             daconv.weighted_conv2d(input, taps - 0.5, self.weight),
+            self.bias.add_to(input.clone(), depth),
         )
 
 
@@ -57,6 +63,7 @@ def defined(parameters, input, depth, padding_mode="zeros"):
         definition.conv(input, depth, *strided, 2, (2, 0), (2, 1), 2, alpha=4.0),
         definition.pool(input, depth, **POOLING, count_include_pad=False, missing=0),
         definition.weighted_conv(input, taps - 0.5, parameters["weight"]),
+        definition.depth_bias(input, depth, 3 * parameters["bias.weight"].double(), padding=1),
     )
 
 

@@ -14,7 +14,8 @@ import time
 
 import torch
 
-from harness.cases import FAMILIES, Case
+from harness.bias_cases import BiasCase
+from harness.cases import Case
 from harness.differential import report
 from harness.settings import gpu_runs
 
@@ -59,7 +60,14 @@ SHAPES = {
         Case(shape=(2, 24, 13, 17), out_channels=20),
         Case(shape=(2, 6, 15, 18), out_channels=9, groups=3, stride=2, dilation=2, offset=1),
     ],
+    "bias": [
+        BiasCase(shape=(2, 72, 12, 14), wide_weight=True, in_place=True, depth_step=2),
+        BiasCase(shape=(2, 19, 29, 31), kernel=7, stride=2, padding=3, offset=1),
+        BiasCase(shape=(1, 40, 20, 32), kernel=(9, 8), stride=(1, 4), padding=4, in_place=True),
+        BiasCase(shape=(3, 8, 9, 7), kernel=2, dilation=2, padding=0, wide_weight=True),
+    ],
 }
+STOPS = tuple(SHAPES)
 # Large tiles, and several tiles for one block, take enough pixels to fill an H100.
 ROWS = Case(kernel=(1, 3), padding=(0, 1))
 LARGE_SHAPES = {
@@ -76,6 +84,7 @@ LARGE_SHAPES = {
         ROWS.but(shape=(2, 8, 131, 150), out_channels=256),
         ROWS.but(shape=(2, 16, 131, 150), out_channels=192, groups=2),  # a tile overhangs its group
     ],
+    "bias": [BiasCase(shape=(2, 136, 131, 152), wanted=("weight",))],
     "sm80": [
         ROWS.but(shape=(1, 8, 131, 131), out_channels=40),
         ROWS.but(shape=(1, 8, 131, 131), out_channels=104),
@@ -104,6 +113,8 @@ def tour(device, family):
         shape.but(device=device, layout=layout, weight_layout=layout, holes=0.1, **precision)
         for shape, precision, layout in stops
     ]
+    if family == "bias":  # it has one set of kernels, and its own for float32 without TF32
+        return cases + [case.but(tf32=False) for case in cases if case.tf32]
     if on_gpu:
         forced = (case.but(family=family) for case in cases if gpu_runs(family))
         cases = [case for case in forced if case.served_by() == family]
@@ -125,7 +136,7 @@ def on_cpu(tensors):
 def main(families):
     device = "cuda" if torch.cuda.is_available() else "cpu"
     far_taps = Case(device=device, shape=(1, 512, 40, 53), out_channels=16, padding=12, dilation=12)
-    stops = {family: tour(device, family) for family in families or FAMILIES}
+    stops = {family: tour(device, family) for family in families or STOPS}
     if not families or "gather" in families:
         stops["far taps"] = [far_taps, far_taps.but(dtype=torch.bfloat16, layout="nhwc")]
     # Groups that share a tile take another path when their values are not finite.

@@ -73,6 +73,17 @@ TAPS = [
     ({"tap_weights": ones(2, 9, 7, 9).bool()}, TypeError, ["tap_weights", "bool"]),
     ({"tap_weights": ones(2, 9, 7, 9, device="meta")}, ValueError, ["tap_weights", "meta"]),
 ]
+BIAS = [
+    ({"depth": ones(2, 1, 8, 11)}, ValueError, ["(2, 1, 8, 11)", "(2, 4, 9, 11)", "stride (1, 1)"]),
+    ({"depth": ones(2, 3, 9, 11)}, ValueError, ["depth", "(2, 3, 9, 11)"]),
+    ({"depth": ones(1, 9, 11)}, ValueError, ["(1, 9, 11)", "(2, 4, 9, 11)"]),
+    ({"depth": ones(2, 9, 11).bool()}, TypeError, ["depth", "bool"]),
+    ({"depth": ones(2, 9, 11, device="meta")}, ValueError, ["depth", "meta"]),
+    ({"weight": ones(6, 4, 3, 3)}, ValueError, ["(4, 4, kh, kw)", "(6, 4, 3, 3)"]),
+    ({"weight": ones(4, 3, 3, 3)}, ValueError, ["(4, 4, kh, kw)", "(4, 3, 3, 3)"]),
+    ({"weight": ones(4, 4, 3, 3).half()}, TypeError, ["weight", "float16", "float32"]),
+    ({"missing": "nan"}, TypeError, ["missing", "'nan'"]),
+]
 GOOD = {
     "input": ones(2, 4, 9, 11),
     "depth": ones(2, 1, 9, 11),
@@ -86,6 +97,7 @@ CALLS = {
         "input depth kernel_size",
         INPUT + DEPTH + DEPTH_BESIDE_INPUT + KERNEL_SIZE + POOLING,
     ),
+    "depth_bias2d": ("input depth", INPUT + BIAS),
     "depth_similarity": ("depth kernel_size", DEPTH + KERNEL_SIZE),
     "weighted_conv2d": ("input tap_weights weight", INPUT + FILTER + TAPS),
 }
@@ -94,7 +106,10 @@ CALLS = {
 @pytest.mark.parametrize("name", CALLS)
 def test_functions(device, name):
     def call(change):
-        arguments = {key: GOOD[key] for key in required.split()} | change
+        arguments = {key: GOOD[key] for key in required.split()}
+        if name == "depth_bias2d":
+            arguments |= {"weight": ones(4, 4, 3, 3), "padding": 1}
+        arguments |= change
         for key, value in arguments.items():
             if torch.is_tensor(value) and not value.is_meta:
                 arguments[key] = value.to(device)
@@ -116,6 +131,9 @@ def test_functions(device, name):
         (lambda: daconv.DepthAwareConv2d(4, 4, 3, alpha=-2), "alpha .* -2"),
         (lambda: daconv.DepthAwareConv2d(4, 4, 3, stride=0), "stride .* 0"),
         (lambda: daconv.DepthAwareConv2d(4, 4, 3, padding_mode="edge"), "padding_mode .*edge"),
+        (lambda: daconv.DepthBias2d(0, 3), "channels .* 0"),
+        (lambda: daconv.DepthBias2d(4, 3, gain=ones(3)), "gain .* 4"),
+        (lambda: daconv.DepthBias2d(4, 3, gain=math.nan), "gain .* nan"),
         (lambda: daconv.DepthAwareAvgPool2d(3, padding=2), "padding .* 2"),
         (lambda: daconv.DepthAwareAvgPool2d(3, alpha=ones(3)), r"alpha .*\(3,\)"),
     ],

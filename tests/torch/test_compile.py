@@ -137,7 +137,9 @@ def test_transforms_inside_a_compiled_function(device):
 
 
 @pytest.mark.parametrize("pooling", [False, True])
-@pytest.mark.parametrize("name", [*OPERATORS, "depth_aware"])
+@pytest.mark.parametrize(
+    "name", sorted({*OPERATORS, "depth_aware", "depth_bias"} - {"depth_bias_add_"})
+)
 def test_opcheck(device, name, pooling):
     def random(*shape):
         return torch.rand(shape, device=device, requires_grad=True)
@@ -150,6 +152,8 @@ def test_opcheck(device, name, pooling):
     table, conv = (alpha, 0.0, None, window), (window, groups, pooling, False)
     wanted = (True, True, not pooling, not pooling)
     fused = (depth, *table, int(pooling), *conv[1:])
+    gain = None if pooling else torch.rand(4, device=device)
+    biased = (depth, random(4, 4, 3, 2), gain, None, window, pooling, False)
     arguments = {
         "similarity": (depth, *table, int(pooling)),
         "similarity_backward": (
@@ -164,6 +168,9 @@ def test_opcheck(device, name, pooling):
         "conv_backward": (grad_output, input, taps, weight, *conv, *wanted),
         "depth_conv_forward": (input, weight, bias, *fused),
         "depth_conv_backward": (grad_output, input, weight, *fused, *wanted),
+        "depth_bias_forward": (grad_output, *biased),
+        "depth_bias_backward": (grad_output, *biased, True, not pooling),
+        "depth_bias": (grad_output, *biased[:-2], False),
         "depth_aware": (input, depth, weight, bias, *table, groups, int(pooling), False),
     }[name]
     results = torch.library.opcheck(getattr(torch.ops.daconv, name).default, arguments)

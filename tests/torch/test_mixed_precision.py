@@ -22,8 +22,14 @@ def test_autocast(device, dtype, narrow_input):
     def run(input, depth):
         with torch.autocast(device, dtype):
             outputs = network(input, depth)
-        # As in PyTorch, convolution is cast and pooling is not.
-        assert [output.dtype for output in outputs] == [dtype, dtype, input.dtype, dtype]
+        # As in PyTorch, convolution is cast and pooling and addition are not.
+        assert [output.dtype for output in outputs] == [
+            dtype,
+            dtype,
+            input.dtype,
+            dtype,
+            input.dtype,
+        ]
         return outputs
 
     check_training(run, network, input, depth, dtype)

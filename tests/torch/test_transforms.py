@@ -150,7 +150,9 @@ def test_a_transform_of_the_backward_pass_alone(compare, name):
             return vmap(pull)(*two)
         if name == "jvp":
             return jvp(pull, one, one)
-        return grad(lambda *c: sum(g.square().sum() for g in pull(*c)), (0, 1, 2, 3))(*one)
+        return grad(lambda *c: sum(g.square().sum() for g in pull(*c)), tuple(range(len(one))))(
+            *one
+        )
 
     compare(transform)
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/simd/copy_loops.h"
+#include "cpu/simd/feature_loop.h"
 #include "cpu/simd/likeness_loop.h"
 #include "cpu/simd/plain_vector.h"
 #include "cpu/simd/product_loops.h"
@@ -19,7 +20,8 @@ Kernels<typename V::Real> loops_for() {
           &weigh<V>,
           &stencil<V>,
           &stencil_gradient<V>,
-          &likeness<V>};
+          &likeness<V>,
+          &features<V>};
 }
 
 }  // namespace daconv::cpu

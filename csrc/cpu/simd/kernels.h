@@ -13,6 +13,7 @@
 #include <cstring>
 #include <type_traits>
 
+#include "bias_rules.h"
 #include "params.h"
 #include "similarity_rules.h"
 
@@ -147,6 +148,17 @@ struct Likeness {
   int64_t result_row;
 };
 
+// result[feature][lane] is of centres[lane] and taps[lane], which hold depth as it is stored.
+template <typename Real>
+struct TapFeatures {
+  int lanes;
+  const Real* centres;
+  const Real* taps;
+  Real missing;
+  Real* result;
+  int64_t result_row;
+};
+
 template <typename Real>
 struct Kernels {
   int lanes;        // in a vector
@@ -158,6 +170,7 @@ struct Kernels {
   void (*stencil)(const Stencil<Real>&);
   void (*stencil_gradient)(const StencilGradient<Real>&);
   void (*likeness)(const Likeness<Real>&);
+  void (*features)(const TapFeatures<Real>&);
 };
 
 struct InstructionSet {

@@ -1,0 +1,90 @@
+// The depth bias's features, shared by the CPU and CUDA kernels.
+#pragma once
+
+#include "similarity_rules.h"
+
+namespace daconv {
+
+// For each tap: a slow rate for a nearer and for a farther tap, then a quick rate for each.
+constexpr int kFeatures = 4;
+constexpr int kSlowRate = 5, kQuickRate = 40;
+
+// Only ratios count, so zero and below are unknown too.
+template <typename Real>
+DACONV_HOST_DEVICE Real positive_or_nan(Real depth, Real missing) {
+  return (depth > 0) & (depth <= largest(depth)) & (depth != missing)
+             ? depth
+             : std::numeric_limits<Real>::quiet_NaN();
+}
+
+// 1 - r^rate, where r is the smaller depth over the larger.
+template <typename Real>
+struct Rises {
+  Real slow, quick;
+
+  // From 1 - r. Working on these complements keeps a small step accurate.
+  DACONV_HOST_DEVICE explicit Rises(Real step) {
+    const Real fourth = doubled(doubled(step));
+    slow = fourth + step * (1 - fourth);
+    quick = doubled(doubled(doubled(slow)));
+  }
+
+ private:
+  static DACONV_HOST_DEVICE Real doubled(Real rise) { return rise * (2 - rise); }
+};
+
+// NaN where either depth is.
+template <typename Real>
+DACONV_HOST_DEVICE Rises<Real> rises_between(Real centre, Real tap) {
+  const Real gap = std::fabs(centre - tap), larger = centre > tap ? centre : tap;
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(Real) == sizeof(float)) {
+    float step;  // good to two units in the last place, with no call or branch
+    asm("div.full.f32 %0, %1, %2;" : "=f"(step) : "f"(gap), "f"(larger));
+    return Rises<Real>(step);
+  } else
+#endif
+    return Rises<Real>(gap / larger);
+}
+
+template <typename Real>
+struct Features {
+  Real at[kFeatures];  // NOLINT(*-avoid-c-arrays): std::array is not for device code
+
+  // Of known depths or NaN.
+  DACONV_HOST_DEVICE Features(Real centre, Real tap) {
+    const Rises<Real> rises = rises_between(centre, tap);
+    at[0] = tap < centre ? rises.slow : 0;
+    at[1] = tap > centre ? rises.slow : 0;
+    at[2] = tap < centre ? rises.quick : 0;
+    at[3] = tap > centre ? rises.quick : 0;
+  }
+};
+
+// From the gradients of a tap's features, `stride` apart, to that of log(tap) - log(centre).
+template <typename Real>
+DACONV_HOST_DEVICE Real step_gradient(Real centre, Real tap, const Real* grads, int64_t stride) {
+  if (!(tap < centre) && !(tap > centre)) return 0;
+  const auto square = [](Real value) { return value * value; };
+  const Real ratio = tap < centre ? tap / centre : centre / tap;
+  const Real slow = ratio * square(square(ratio)), quick = square(square(square(slow)));
+  const Real* own = tap < centre ? grads : grads + stride;
+  const Real sum = kSlowRate * slow * own[0] + kQuickRate * quick * own[2 * stride];
+  return tap < centre ? -sum : sum;
+}
+
+// A tap at the window's centre has no features, and the kernels pass over it.
+struct SideTaps {
+  int count, centre;
+
+  explicit SideTaps(const Geometry& g) {
+    const auto is_on_a_tap = [](const Axis& a) { return a.kernel % 2 == 1 || a.dilation == 1; };
+    const bool skips = is_on_a_tap(g.y) && is_on_a_tap(g.x);
+    count = g.taps() - (skips ? 1 : 0);
+    centre = skips ? (g.y.kernel - 1) / 2 * g.x.kernel + (g.x.kernel - 1) / 2 : g.taps();
+  }
+
+  DACONV_HOST_DEVICE int operator[](int index) const { return index < centre ? index : index + 1; }
+};
+
+}  // namespace daconv
