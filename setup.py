@@ -9,13 +9,13 @@ try:
     from setuptools import setup
     from torch.utils.cpp_extension import BuildExtension
 except ModuleNotFoundError as error:
-    sys.exit(f"daconv: {error}. Run `pip install torch setuptools wheel ninja` first.")
+    sys.exit(f"daconv: {error}. Run `pip install torch numpy setuptools wheel ninja` first.")
 
 from daconv_build import BuildError
 from daconv_build.environment import prepare_environment
 from daconv_build.extension import make_extension
 from daconv_build.machine import describe_machine
-from daconv_build.plan import plan_build, switched_on
+from daconv_build.plan import plan_pip_build, switched_on
 from daconv_build.recipe import write_recipe
 
 
@@ -31,7 +31,7 @@ class BuildForCheckoutToo(BuildExtension):
 prepare_environment()
 machine = describe_machine()
 try:
-    plan = plan_build(machine)
+    plan = plan_pip_build(machine)
     recipe = write_recipe(machine, plan, debug=switched_on(machine, "DACONV_DEBUG"))
 except BuildError as error:
     sys.exit(f"daconv: {error}")

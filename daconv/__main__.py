@@ -1,6 +1,7 @@
 """The command line: `python -m daconv`."""
 
 import argparse
+import io
 import math
 import sys
 from collections.abc import Sequence
@@ -36,6 +37,9 @@ def demo(options: argparse.Namespace) -> int | str:
 
 def main(arguments: Sequence[str] | None = None) -> int | str:
     """Returns 0, or what went wrong."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Sent to a file on Windows, output is in a code page that may lack a letter of some path.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser("python -m daconv")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 

@@ -11,14 +11,21 @@ HOPPER = 90
 
 # The names that torch accepts in TORCH_CUDA_ARCH_LIST.
 GENERATIONS = {
+    "Kepler": "3.5+PTX",
+    "Kepler+Tesla": "3.7",
     "Maxwell": "5.0;5.2+PTX",
+    "Maxwell+Tegra": "5.3",
     "Pascal": "6.0;6.1+PTX",
     "Volta": "7.0+PTX",
+    "Volta+Tegra": "7.2",
     "Turing": "7.5+PTX",
     "Ampere": "8.0;8.6+PTX",
+    "Ampere+Tegra": "8.7",
     "Ada": "8.9+PTX",
     "Hopper": "9.0+PTX",
-    "Blackwell": "10.0;12.0+PTX",
+    "Blackwell": "10.0;12.0+PTX",  # these run on 10.3 and 12.1, which torch builds apart
+    "Blackwell+Tegra": "11.0",
+    "Rubin": "10.7+PTX",
 }
 
 
@@ -36,26 +43,30 @@ def choose_architectures(machine: Machine, toolkit: Toolkit) -> tuple[str, ...]:
 def parse_list(request: str, toolkit: Toolkit) -> list[str]:
     names = []
     for entry in re.findall(r"[^;,\s]+", request):
-        if entry in GENERATIONS:
-            names += parse_list(GENERATIONS[entry], toolkit)
-            continue
-        parts = re.fullmatch(r"(\d+)\.(\d)([af]?)(\+PTX)?", entry)
-        if parts is None:
-            raise BuildError(
-                f"TORCH_CUDA_ARCH_LIST holds {entry!r}, which is not a compute capability. "
-                "Write it like 8.6 or 8.0+PTX;9.0, or unset it to build for the GPUs present."
-            )
-        capability = int(parts[1] + parts[2])
-        if capability not in toolkit.capabilities:
-            raise BuildError(
-                f"{lacks(toolkit, capability)} Remove {entry} from TORCH_CUDA_ARCH_LIST, "
-                "or use a CUDA toolkit that has it."
-            )
-        names.append(binary_name(capability, parts[3]))
-        if parts[4]:
-            # PTX with a suffix would load on that one architecture alone.
-            names.append(f"compute_{capability}")
+        generation = entry.removesuffix("+PTX")
+        numbers = entry.replace(generation, GENERATIONS.get(generation, generation))
+        for number in numbers.split(";"):
+            names += parse_number(number, entry, toolkit)
     return names
+
+
+def parse_number(number: str, entry: str, toolkit: Toolkit) -> list[str]:
+    """`entry` is what the user wrote, which may be a generation's name."""
+    parts = re.fullmatch(r"(\d+)\.(\d)([af]?)(\+PTX)*", number)
+    if parts is None:
+        raise BuildError(
+            f"TORCH_CUDA_ARCH_LIST holds {entry!r}, which is not a compute capability. "
+            "Write it like 8.6 or 8.0+PTX;9.0, or unset it to build for the GPUs present."
+        )
+    capability = int(parts[1] + parts[2])
+    if capability not in toolkit.capabilities:
+        raise BuildError(
+            f"{lacks(toolkit, capability)} Remove {entry} from TORCH_CUDA_ARCH_LIST, "
+            "or use a CUDA toolkit that has it."
+        )
+    # PTX with a suffix would load on that one architecture alone.
+    ptx = [f"compute_{capability}"] if parts[4] else []
+    return [binary_name(capability, parts[3]), *ptx]
 
 
 def architecture_for(gpu: int, toolkit: Toolkit) -> str:

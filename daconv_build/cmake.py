@@ -27,7 +27,7 @@ def cmake_variables(machine: Machine) -> dict[str, list[str]]:
         "INCLUDE_DIRS": cmake_paths(extension.include_dirs[:1]),
         "SYSTEM_DIRS": cmake_paths([*extension.include_dirs[1:], sysconfig.get_path("include")]),
         "LIBRARY_DIRS": cmake_paths([*extension.library_dirs, *python_libraries]),
-        "LIBRARIES": extension.libraries,
+        "LIBRARIES": [*extension.libraries, *release.library_files],
     }
     if plan.toolkit:
         variables["NVCC"] = [plan.toolkit.nvcc.as_posix()]

@@ -23,6 +23,7 @@ def make_extension(plan: Plan, recipe: Recipe) -> Extension:
         recipe.sources,
         include_dirs=[str(SOURCE_ROOT.resolve())],
         libraries=list(recipe.libraries),
+        extra_objects=recipe.library_files,
         extra_compile_args={"cxx": recipe.cxx_flags, "nvcc": nvcc_flags},
         extra_link_args=recipe.link_flags,
     )

@@ -1,6 +1,7 @@
 """Describe this machine's compilers, CUDA toolkit and GPUs. Nothing is judged here."""
 
 import ctypes
+import locale
 import os
 import re
 import shlex
@@ -51,6 +52,10 @@ class Machine:
     toolkit: Toolkit | None
     has_driver: bool
     gpus: tuple[int, ...]  # their compute capabilities
+    older_libstdcxx: Path | None  # the one that torch has loaded, if the compiler's is newer
+    has_ninja: bool
+    text_encoding: str  # what Python writes text files in
+    folders: tuple[Path, ...]  # whose names go into the build's files
 
 
 def describe_machine() -> Machine:
@@ -75,6 +80,10 @@ def describe_machine() -> Machine:
         toolkit=toolkit,
         has_driver=can_load("nvcuda.dll" if windows else "libcuda.so.1"),
         gpus=tuple(10 * major + minor for major, minor in capabilities),
+        older_libstdcxx=find_older_libstdcxx(compiler),
+        has_ninja=which("ninja") is not None,
+        text_encoding=locale.getpreferredencoding(do_setlocale=False),
+        folders=(Path.cwd(), Path(sys.prefix), Path(sys.base_prefix), Path(torch.__file__).parent),
     )
 
 
@@ -137,6 +146,21 @@ def installed_compilers() -> tuple[Compiler, ...]:
         if re.fullmatch(r"(g|clang)\+\+(-\d+)?", path.name)
     }
     return tuple(filter(None, (unix_compiler(shlex.quote(str(p))) for p in programs.values())))
+
+
+def find_older_libstdcxx(compiler: Compiler | None) -> Path | None:
+    if sys.platform != "linux" or compiler is None:
+        return None
+
+    def compilers_own(name: str) -> Path:
+        return Path(output_of(*shlex.split(compiler.command), f"-print-file-name={name}").strip())
+
+    versioned = r"/.*/libstdc\+\+\.so\.6\.0\.(\d+)"
+    loaded = re.search(versioned, os.fsdecode(Path("/proc/self/maps").read_bytes()))
+    own = re.search(versioned, str(compilers_own("libstdc++.so").resolve()))
+    if loaded and own and int(loaded[1]) < int(own[1]) and compilers_own("libstdc++.a").is_file():
+        return Path(loaded[0])
+    return None
 
 
 def find_toolkit() -> Toolkit | None:

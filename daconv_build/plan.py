@@ -8,6 +8,7 @@ from .compilers import check_compiler, choose_nvcc_compiler, label
 from .machine import Compiler, Machine, Toolkit, dotted
 
 OLDEST_TORCH = (2, 10)
+OLDEST_CUDA = (12, 5)  # for cudaGetDriverEntryPointByVersion
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,12 @@ def plan_build(machine: Machine) -> Plan:
         return Plan("CPU only, because DACONV_CPU_ONLY is set")
     if toolkit is None:
         return Plan("CPU only, because nvcc was not found in CUDA_HOME or on PATH")
-    if mismatch := cuda_mismatch(machine, toolkit):
+    if obstacle := cuda_obstacle(machine, toolkit):
+        cause, fix = obstacle
         if not machine.has_driver and not machine.environ.get("TORCH_CUDA_ARCH_LIST"):
-            return Plan(f"CPU only, because {mismatch}")
+            return Plan(f"CPU only, because {cause}")
         raise BuildError(
-            f"The GPU kernels cannot be built, because {mismatch}. Install a torch for CUDA "
-            f"{toolkit.version[0]} (or point CUDA_HOME at a toolkit that matches your torch) and "
-            "run `pip install --no-build-isolation .`, or set DACONV_CPU_ONLY=1."
+            f"The GPU kernels cannot be built, because {cause}. {fix}, or set DACONV_CPU_ONLY=1."
         )
     nvcc_compiler = choose_nvcc_compiler(machine, toolkit)
     architectures = choose_architectures(machine, toolkit)
@@ -42,6 +42,23 @@ def plan_build(machine: Machine) -> Plan:
         if machine.nvcc_compiler:
             summary += f" in place of {label(machine.nvcc_compiler)}"
     return Plan(summary, toolkit, architectures, nvcc_compiler)
+
+
+def plan_pip_build(machine: Machine) -> Plan:
+    """As `plan_build`, with what torch's BuildExtension needs and CMake does not."""
+    if not machine.has_ninja:
+        # Its fallback compiles one file at a time, and on Windows drops every flag of ours.
+        raise BuildError("ninja was not found. Run `pip install ninja`.")
+    if machine.windows and machine.text_encoding.lower() not in ("utf-8", "cp65001"):
+        toolkit = [machine.toolkit.nvcc.parents[1]] if machine.toolkit else []
+        for folder in (*machine.folders, *toolkit):
+            if not str(folder).isascii():
+                raise BuildError(
+                    f"{folder} has a character outside ASCII. torch would write it for ninja in "
+                    f"{machine.text_encoding}, and ninja reads UTF-8. Run `set PYTHONUTF8=1` and "
+                    "build again, or use a folder with a plain name."
+                )
+    return plan_build(machine)
 
 
 def switched_on(machine: Machine, variable: str) -> bool:
@@ -60,11 +77,19 @@ def check_torch(machine: Machine) -> None:
         )
 
 
-def cuda_mismatch(machine: Machine, toolkit: Toolkit) -> str | None:
+def cuda_obstacle(machine: Machine, toolkit: Toolkit) -> tuple[str, str] | None:
+    """Why this toolkit cannot build the kernels, and the fix."""
+    nvcc = f"nvcc is version {dotted(toolkit.version)}"
+    if toolkit.version < OLDEST_CUDA:
+        return (
+            f"{nvcc} and the kernels need {dotted(OLDEST_CUDA)} or later",
+            "Install a newer CUDA toolkit and point CUDA_HOME at it",
+        )
     if machine.torch_cuda and machine.torch_cuda[0] == toolkit.version[0]:
         return None
     support = f"is for CUDA {dotted(machine.torch_cuda)}" if machine.torch_cuda else "has no CUDA"
     return (
-        f"nvcc is version {dotted(toolkit.version)} and the torch "
-        f"{dotted(machine.torch_version)} that the build sees {support}"
+        f"{nvcc} and the torch {dotted(machine.torch_version)} that the build sees {support}",
+        f"Install a torch for CUDA {toolkit.version[0]} (or point CUDA_HOME at a toolkit that "
+        "matches your torch) and run `pip install --no-build-isolation .`",
     )

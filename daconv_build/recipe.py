@@ -25,6 +25,7 @@ class Recipe:
     nvcc_flags: list[str]
     link_flags: list[str]
     libraries: list[str]  # beyond those that every torch extension links
+    library_files: list[str]
 
 
 def write_recipe(machine: Machine, plan: Plan, debug: bool) -> Recipe:
@@ -43,12 +44,19 @@ def write_recipe(machine: Machine, plan: Plan, debug: bool) -> Recipe:
     if switched_on(machine, "DACONV_SANITIZE"):
         cxx += [*SANITIZERS, "-O1", "-g1", "-fno-omit-frame-pointer"]
         link += SANITIZERS
+    library_files = []
+    if machine.older_libstdcxx:
+        # A process has one libstdc++, and torch has chosen it. Whatever that one lacks comes
+        # from the compiler's static library, or the module would not load.
+        library_files.append(str(machine.older_libstdcxx))
+        link += ["-static-libstdc++", "-Wl,--exclude-libs,libstdc++.a"]
     return Recipe(
         sources=find_sources(with_cuda=plan.toolkit is not None),
         cxx_flags=cxx,
         nvcc_flags=nvcc,
         link_flags=link,
         libraries=["cublas"] if plan.toolkit else [],
+        library_files=library_files,
     )
 
 

@@ -1,7 +1,9 @@
 """Settings and fixtures for every test."""
 
 import os
+import shutil
 import sys
+import traceback
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,19 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(2)
 
 from harness.settings import poisoned_memory, tf32
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Inductor compiles C++ as it runs, and on Windows finds cl only in a developer prompt."""
+    try:
+        return (yield)
+    except Exception as error:
+        compiler = os.environ.get("CXX", "cl" if sys.platform == "win32" else "g++")
+        from_inductor = "cpp_builder.py" in "".join(traceback.format_exception(error))
+        if from_inductor and shutil.which(compiler) is None:
+            pytest.skip(f"Inductor needs the C++ compiler {compiler}, which is not on PATH")
+        raise
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ from daconv_build.architectures import runs_on
 from daconv_build.compilers import label
 from daconv_build.environment import prepare_environment
 from daconv_build.machine import Machine, describe_machine, dotted
-from daconv_build.plan import check_torch, plan_build
+from daconv_build.plan import check_torch, plan_pip_build
 
 PACKAGE = Path(__file__).parents[1]
 REBUILD = "run `pip install --no-build-isolation .` in daconv's source folder"
@@ -24,10 +24,19 @@ def run_doctor() -> int:
     prepare_environment()
     machine = describe_machine()
     show_machine(machine)
+    build_problem = try_planning(machine)
     problems = find_problems(machine)
-    print()
-    print("\n".join(f"Problem: {problem}" for problem in problems) or "No problems found.")
+    print(f"\n{verdict(problems, build_problem)}")
     return 1 if problems else 0
+
+
+def verdict(problems: list[str], build_problem: str | None) -> str:
+    """A wheel needs no compiler, so a build that would stop is no fault of the installation."""
+    lines = [f"Problem: {problem}" for problem in problems]
+    if build_problem:
+        opening = "Also," if problems else "daconv works as it is installed, but"
+        lines.append(f"{opening} a new build would stop: {build_problem}")
+    return "\n".join(lines) or "No problems found."
 
 
 def show(name: str, value: object) -> None:
@@ -46,16 +55,22 @@ def show_machine(machine: Machine) -> None:
     show("torch", f"{torch.__version__}, {cuda}")
     show("compiler", label(machine.compiler) if machine.compiler else "not found")
     show("nvcc", f"{dotted(toolkit.version)}, {toolkit.nvcc}" if toolkit else "not found")
+    if machine.nvcc_compiler and not machine.windows:
+        show("nvcc's host", label(machine.nvcc_compiler))
     for index, gpu in enumerate(machine.gpus):
         name = torch.cuda.get_device_name(index)
         show(f"GPU {index}", f"{name}, compute capability {dotted(divmod(gpu, 10))}")
     if not machine.gpus:
         show("GPU", "none that torch can use")
+
+
+def try_planning(machine: Machine) -> str | None:
     try:
-        show("a new build", f"would be for {plan_build(machine).summary}")
+        show("a new build", f"would be for {plan_pip_build(machine).summary}")
     except BuildError as error:
-        # No problem in itself: a wheel needs no compiler.
-        show("a new build", f"would stop. {error}")
+        show("a new build", "would stop")
+        return str(error)
+    return None
 
 
 def find_problems(machine: Machine) -> list[str]:
@@ -80,6 +95,8 @@ def explain_load_failure(error: BaseException) -> str:
     text = str(error)
     if getattr(error, "name", None) == "daconv._C" and isinstance(error, ModuleNotFoundError):
         cause = f"{PACKAGE} holds no extension for this Python"
+    elif "GLIBCXX_" in text or "CXXABI_" in text:
+        cause = "It was built for a newer libstdc++ than this Python loads"
     elif any(part in text for part in ("for CUDA", "libcu", "_cuda", "DLL load failed")):
         cause = "It has to be built for the CUDA version of this torch"
     else:

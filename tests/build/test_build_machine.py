@@ -55,8 +55,8 @@ def bare(tmp_path, monkeypatch):
     """A machine whose only programs are those that the test puts in bin/."""
     monkeypatch.setattr(machine, "DEFAULT_NVCC", tmp_path / "default/bin/nvcc")
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-    monkeypatch.delenv("CUDA_HOME", raising=False)
-    monkeypatch.delenv("CUDA_PATH", raising=False)
+    for variable in ("CUDA_HOME", "CUDA_PATH", "CC"):
+        monkeypatch.delenv(variable, raising=False)
     (tmp_path / "bin").mkdir()
     return tmp_path
 
@@ -86,6 +86,27 @@ def test_a_link_leads_to_its_toolkit(bare):
 def test_a_toolkit_in_the_default_place_needs_no_variable(bare):
     nvcc = write_toolkit(bare / "default", "13.0")
     assert find_toolkit().nvcc == nvcc
+
+
+@needs_sh
+def test_nvcc_is_asked_for_its_host_compiler(bare, monkeypatch):
+    write_program(bare / "bin/gcc", "#define __GNUC__ 16")
+    write_program(bare / "old gcc/g++", "#define __GNUC__ 12")
+    steps = f'#$ FLAGS=a -b -E c\n#$ "{bare}/old gcc"/g++ -D__CUDA_ARCH__=750 -E -x c++ -m64'
+    nvcc = write_program(bare / "bin/nvcc", steps)
+    found = machine.host_compiler_of(nvcc)
+    assert (found, found.program) == (Compiler("GCC", 12), f"{bare}/old gcc/g++")
+    monkeypatch.setenv("CC", "gcc -pthread")
+    found = machine.host_compiler_of(nvcc)
+    assert (found, found.program) == (Compiler("GCC", 16), "gcc")
+
+
+@needs_sh
+def test_installed_compilers_are_found_by_their_usual_names(bare):
+    for name, macro in (("g++-14", "__GNUC__ 14"), ("clang++", "__clang_major__ 19")):
+        write_program(bare / "bin" / name, f"#define {macro}")
+    write_program(bare / "bin/x86_64-w64-mingw32-g++", "#define __GNUC__ 15")
+    assert set(machine.installed_compilers()) == {Compiler("GCC", 14), Compiler("Clang", 19)}
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,13 @@ import pytest
 from daconv_build import BuildError
 from daconv_build.architectures import runs_on
 from daconv_build.machine import Compiler
-from daconv_build.plan import plan_build
+from daconv_build.plan import plan_build, plan_pip_build
 from daconv_build.recipe import write_recipe
-from support.machines import CUDA_13, linux, windows
+from support.machines import CUDA_13, GCC_13, linux, windows
+
+GCC_16 = Compiler("GCC", 16)
+CUDA_12_4 = replace(CUDA_13, version=(12, 4))
+ABROAD = (Path("daconv"), Path("Jos\u00e9/venv"))
 
 
 def arch_list(text):
@@ -27,7 +31,14 @@ def arch_list(text):
         (windows(torch_cuda=None), "has no CUDA", "pip install --no-build-isolation ."),
         (linux(None), "'c++' was not found", "CXX"),
         (linux(nvcc_compiler=None), "host compiler was not found", "CC"),
-        (linux(Compiler("GCC", 16)), "accept GCC 16", "is GCC 15"),
+        (linux(GCC_16, other_compilers=(GCC_16,)), "accept GCC 16", "the package g++-15"),
+        (linux(nvcc_compiler=Compiler("GCC", 9)), "too old for C++20", "the package g++-15"),
+        (linux(Compiler("GCC", 12)), "too old for C++23", "GCC 13 or later"),
+        (linux(toolkit=CUDA_12_4, torch_cuda=(12, 8)), "12.4", "need 12.5 or later"),
+        (linux(has_ninja=False), "ninja was not found", "pip install ninja"),
+        (windows(has_ninja=False), "ninja was not found", "pip install ninja"),
+        (windows(folders=ABROAD), "Jos\u00e9", "PYTHONUTF8=1"),
+        (linux(environ=arch_list("Volta+Tegra")), "capability 7.2", "Remove Volta+Tegra"),
         (linux(torch_cuda=(12, 8)), "is for CUDA 12.8", "pip install --no-build-isolation ."),
         (linux(torch_cuda=None, gpus=()), "has no CUDA", "DACONV_CPU_ONLY=1"),
         (linux(torch_cuda=None, has_driver=False, environ=arch_list("8.6")), "no CUDA", "Install"),
@@ -40,7 +51,7 @@ def arch_list(text):
 )
 def test_a_build_that_would_fail_stops_with_cause_and_fix(machine, cause, fix):
     with pytest.raises(BuildError) as error:
-        plan_build(machine)
+        plan_pip_build(machine)
     assert cause in str(error.value)
     assert fix in str(error.value)
 
@@ -49,6 +60,7 @@ def test_a_build_that_would_fail_stops_with_cause_and_fix(machine, cause, fix):
     ("machine", "reason"),
     [
         (linux(toolkit=None), "nvcc was not found"),
+        (linux(toolkit=CUDA_12_4, has_driver=False, gpus=()), "need 12.5 or later"),
         (linux(torch_cuda=None, has_driver=False, gpus=()), "has no CUDA"),
         (windows(torch_cuda=None, environ={"DACONV_CPU_ONLY": "1 "}), "DACONV_CPU_ONLY"),
     ],
@@ -71,6 +83,9 @@ def test_a_cpu_only_build_says_why(machine, reason):
         (linux(environ=arch_list("9.0")), "sm_90a"),
         (linux(environ=arch_list("9.0a+PTX")), "sm_90a compute_90"),
         (linux(environ=arch_list("7.5 Ampere")), "sm_75 sm_80 sm_86 compute_86"),
+        (linux(environ=arch_list("Ampere+Tegra;Blackwell+Tegra")), "sm_87 sm_110"),
+        (linux(environ=arch_list("Ampere+Tegra+PTX")), "sm_87 compute_87"),
+        (linux(environ=arch_list("Blackwell")), "sm_100 sm_120 compute_120"),
         (linux(environ=arch_list("native")), "sm_86"),
     ],
 )
@@ -88,6 +103,23 @@ def test_the_build_without_a_gpu_runs_on_turing_and_later(gpu):
 )
 def test_code_that_a_gpu_cannot_run(name, gpu):
     assert not runs_on(name, gpu)
+
+
+def test_nvccs_limit_does_not_bind_the_compiler_of_the_cpp_files():
+    plan = plan_build(linux(GCC_16, nvcc_compiler=Compiler("GCC", 12), other_compilers=(GCC_13,)))
+    assert (plan.nvcc_compiler.version, plan.summary) == (12, "CPU and CUDA 13.0 (sm_86)")
+
+
+def test_the_newest_installed_gcc_that_fits_stands_in_for_one_that_does_not():
+    others = [GCC_13, Compiler("GCC", 14, command="g++-14"), GCC_16, Compiler("Clang", 19)]
+    plan = plan_build(linux(GCC_16, other_compilers=others))
+    assert plan.nvcc_compiler.program == "g++-14"
+    assert plan.summary.endswith("with GCC 14 (g++-14) for nvcc in place of GCC 16")
+
+
+def test_any_folder_name_will_do_with_utf8():
+    assert plan_pip_build(windows(folders=ABROAD, text_encoding="utf-8")).toolkit
+    assert plan_pip_build(linux(folders=ABROAD)).toolkit
 
 
 def test_nvccs_own_override_lets_a_newer_compiler_through():
@@ -116,6 +148,22 @@ def test_cuda_sources_and_libraries_come_only_with_a_toolkit(recipe_for):
     assert with_cuda.libraries == ["cublas"]  # never libcuda, which comes with the driver
     assert (without.sources, without.libraries) == (["csrc/ops.cpp"], [])
     assert "-DDACONV_WITH_CUDA" not in without.cxx_flags
+
+
+@pytest.mark.parametrize(
+    ("machine", "cpp"), [(linux(), "-std=c++23"), (windows(), "/std:c++latest")]
+)
+def test_each_language_has_its_standard(machine, cpp, recipe_for):
+    recipe = recipe_for(machine)
+    assert [flag for flag in recipe.cxx_flags if "std" in flag] == [cpp]
+    assert [flag for flag in recipe.nvcc_flags if "std" in flag] == ["-std=c++20"]
+
+
+def test_the_module_links_the_libstdcxx_that_it_will_meet(recipe_for):
+    assert not recipe_for(linux()).link_flags
+    recipe = recipe_for(linux(older_libstdcxx=Path("libstdc++.so.6.0.30")))
+    assert recipe.library_files == ["libstdc++.so.6.0.30"]
+    assert "-static-libstdc++" in recipe.link_flags
 
 
 def test_windows_gets_msvc_flags_for_both_compilers(recipe_for):

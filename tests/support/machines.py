@@ -10,7 +10,7 @@ MSVC_2022 = Compiler("MSVC", 1944)
 CUDA_13 = Toolkit(
     nvcc=Path("cuda/bin/nvcc"),
     version=(13, 0),
-    capabilities=(75, 80, 86, 89, 90, 100, 120),
+    capabilities=(75, 80, 86, 87, 89, 90, 100, 110, 120),
     compilers={"GCC": range(16), "Clang": range(21), "MSVC": range(1920, 1950)},
 )
 
@@ -28,10 +28,14 @@ def linux(compiler=GCC_13, **changes):
         toolkit=CUDA_13,
         has_driver=True,
         gpus=(86,),
+        older_libstdcxx=None,
+        has_ninja=True,
+        text_encoding="UTF-8",
+        folders=(Path("daconv"), Path("venv")),
     )
     return replace(machine, **changes)
 
 
 def windows(compiler=MSVC_2022, **changes):
     """The same with Visual Studio 2022."""
-    return linux(compiler, windows=True, **changes)
+    return linux(compiler, **{"windows": True, "text_encoding": "cp1252", **changes})

@@ -1,3 +1,4 @@
+import io
 import math
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ import torch
 import daconv
 import daconv_build
 from daconv import _C
+from daconv.__main__ import main
 from daconv.tools import doctor, self_check
 from support.machines import linux, windows
 
@@ -27,8 +29,25 @@ def test_the_report(monkeypatch, capsys):
     )
     assert doctor.run_doctor() == 0  # a wheel needs no compiler
     report = capsys.readouterr().out
-    for fact in (torch.__version__, "cl.exe was not found", "built for   CPU", "No problems"):
+    for fact in (torch.__version__, "cl.exe was not found", "built for   CPU"):
         assert fact in report
+    assert "works as it is installed, but a new build would stop" in report
+    assert "No problems" not in report
+
+
+def test_the_verdict_agrees_with_the_findings():
+    assert doctor.verdict([], None) == "No problems found."
+    assert doctor.verdict(["A."], None) == "Problem: A."
+    assert doctor.verdict(["A."], "B.") == "Problem: A.\nAlso, a new build would stop: B."
+
+
+def test_output_survives_a_code_page_that_lacks_a_letter(monkeypatch):
+    file = io.TextIOWrapper(io.BytesIO(), encoding="cp1252")
+    monkeypatch.setattr(sys, "stdout", file)
+    monkeypatch.setattr(doctor, "PACKAGE", Path("\u6df1\u5ea6"))
+    monkeypatch.setattr(doctor, "describe_machine", lambda: windows(has_driver=False, gpus=()))
+    assert main(["doctor"]) == 0
+    assert rb"running from \u6df1\u5ea6" in file.buffer.getvalue()
 
 
 @pytest.mark.parametrize("factor", [1.01, math.nan])
@@ -54,9 +73,15 @@ def test_a_driver_that_torch_cannot_use_is_a_problem():
     assert doctor.driver_problem(replace(machine, environ={"CUDA_VISIBLE_DEVICES": ""})) is None
 
 
-def test_a_missing_cuda_library_is_explained():
-    error = ImportError("libcudart.so.13: cannot open shared object file")
-    assert "CUDA version" in doctor.explain_load_failure(error)
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        ("libcudart.so.13: cannot open shared object file", "CUDA version"),
+        ("libstdc++.so.6: version `GLIBCXX_3.4.35' not found", "newer libstdc++"),
+    ],
+)
+def test_a_missing_library_is_explained(error, cause):
+    assert cause in doctor.explain_load_failure(ImportError(error))
 
 
 def test_kernels_for_another_cuda_are_refused_where_they_would_run(monkeypatch):
