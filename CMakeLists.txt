@@ -10,7 +10,7 @@ endif()
 
 set(Python_FIND_UNVERSIONED_NAMES FIRST)
 set(Python_FIND_REGISTRY LAST)
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
 
 # A switch comes from the environment or from -D, and stays until it is set again.
 foreach(switch TORCH_CUDA_ARCH_LIST DACONV_CPU_ONLY DACONV_LINEINFO DACONV_SANITIZE)
@@ -23,10 +23,7 @@ endforeach()
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -m daconv_build.cmake "${PROJECT_BINARY_DIR}/recipe.cmake"
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
-  RESULT_VARIABLE failed)
-if(failed)
-  message(FATAL_ERROR "daconv cannot be built with ${Python_EXECUTABLE}: the cause is above.")
-endif()
+  COMMAND_ERROR_IS_FATAL ANY)
 include("${PROJECT_BINARY_DIR}/recipe.cmake")
 message(STATUS "daconv: building for ${DACONV_SUMMARY}")
 
@@ -54,8 +51,7 @@ if(DACONV_NVCC)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
   enable_language(CUDA)
   set(CMAKE_CUDA_USE_RESPONSE_FILE_FOR_INCLUDES OFF)  # editors cannot read nvcc's
-  string(FIND "${CMAKE_CUDA_COMPILER_VERSION}" "${DACONV_NVCC_VERSION}." position)
-  if(NOT position EQUAL 0)
+  if(NOT CMAKE_CUDA_COMPILER_VERSION MATCHES "^${DACONV_NVCC_VERSION}[.]")
     message(FATAL_ERROR "The generator chose nvcc ${CMAKE_CUDA_COMPILER_VERSION}. Configure with "
                         "--fresh, and for Visual Studio with -T cuda=${DACONV_NVCC_VERSION}.")
   endif()
@@ -91,4 +87,4 @@ set_directory_properties(PROPERTIES VS_STARTUP_PROJECT place_module)
 set_target_properties(place_module PROPERTIES
   VS_DEBUGGER_COMMAND "${Python_EXECUTABLE}"
   VS_DEBUGGER_COMMAND_ARGUMENTS "-m daconv doctor"
-  VS_DEBUGGER_WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  DEBUGGER_WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")

@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Installs daconv in each supported way, into a new virtual environment outside the checkout, and
-# runs the demo there. Name cases to run only those. Needs uv, whose cache makes torch cheap to
-# install again. DACONV_CPU_ONLY=1 makes it much quicker.
+# runs the demo there. Name cases to run only those. Needs micromamba, for uv, whose cache makes
+# torch cheap to install again. DACONV_CPU_ONLY=1 makes it much quicker.
 source "$(dirname "$0")/common.sh"
 
 cases=(isolated no_isolation setup_py sdist wheel git_url spaces no_nvcc across_torch)
 checkout=$PWD
 make_scratch
+use_tools
 
 # A copy of the project in $source_dir, and an active environment with torch and the demo's needs.
 start() {
@@ -17,7 +18,7 @@ start() {
   uv venv --quiet --seed --python "${PYTHON:-python3}" "$folder/venv"
   # shellcheck source=/dev/null
   source "$folder/venv/bin/activate"
-  uv pip install --quiet torch setuptools wheel ninja --extra demo -r "$source_dir/pyproject.toml"
+  uv pip install --quiet torch numpy setuptools ninja --extra demo -r "$source_dir/pyproject.toml"
   cd "$source_dir"
 }
 

@@ -20,3 +20,23 @@ make_scratch() {
   scratch=$(mktemp -d)
   trap 'rm -rf "$scratch"' EXIT
 }
+
+export MAX_JOBS=${MAX_JOBS:-$(nproc)}
+export OMP_WAIT_POLICY=PASSIVE # or pytest's workers spin against each other
+
+# Downloads that are kept between runs.
+cache=${DACONV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/daconv}
+
+# conda_environment FOLDER ARGUMENT...: programs from conda-forge, unless they are there already.
+conda_environment() {
+  [[ $(cat "$1/request" 2>/dev/null) != "${*:2}" ]] || return 0
+  rm -rf "$1"
+  micromamba create --quiet --yes --channel conda-forge --prefix "$@"
+  echo "${*:2}" >"$1/request"
+}
+
+# Puts uv, actionlint and cuobjdump on PATH.
+use_tools() {
+  conda_environment "$cache/tools" uv actionlint cuda-cuobjdump
+  PATH=$PATH:$cache/tools/bin
+}

@@ -14,6 +14,9 @@ project_files '*.cpp' '*.h' '*.cu' '*.cuh' | xargs clang-format --dry-run --Werr
 
 step clang-tidy
 cmake --preset ninja-release --log-level WARNING
+# The C++ library of the compiler that builds: clang would take Debian's, which may lack C++23.
+mapfile -t library < <(${CXX:-c++} -E -v -x c++ /dev/null 2>&1 |
+  sed -n 's|^ \(/[^ ]*/c++\(/[^ ]*\)\?\)$|--extra-arg=-stdlib++-isystem\1|p')
 # By the compilation database, which has the CUDA host files only where there is a toolkit.
 project_files 'csrc/*.cpp' | grep -Ff <(grep -o 'csrc/[^ "]*\.cpp' build/ninja-release/compile_commands.json) |
-  xargs -n 1 -P "${MAX_JOBS:-$(nproc)}" clang-tidy --quiet -p build/ninja-release
+  xargs -n 1 -P "$MAX_JOBS" clang-tidy --quiet "${library[@]}" -p build/ninja-release

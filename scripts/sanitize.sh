@@ -13,4 +13,4 @@ DACONV_CPU_ONLY=1 DACONV_SANITIZE=1 python setup.py --quiet build_ext --inplace 
 LD_PRELOAD="$(c++ -print-file-name=libasan.so) $(c++ -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
   UBSAN_OPTIONS=print_stacktrace=1 \
-  python -m pytest --quiet --capture=sys -m "not slow" "$@"
+  python -m pytest --quiet --numprocesses "$MAX_JOBS" --capture=sys -m "not slow" "$@"

@@ -15,14 +15,14 @@ jobs:
       matrix:
         include:
           - { torch: "2.10", cuda: "12-8" }
-          - { torch: "2.16", cuda: "13-0" }
+          - { torch: "2.16", cuda: "13-2" }
     env:
       # With a list, a toolkit that does not fit stops the build rather than making it CPU-only.
       TORCH_CUDA_ARCH_LIST: "7.5;8.0+PTX;9.0"
       CUDA_HOME: /usr/local/cuda
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
       - name: Install the CUDA toolkit
@@ -38,7 +38,7 @@ jobs:
         run: |
           pip install "torch==${{ matrix.torch }}.*" setuptools ninja numpy
           pip wheel --verbose --no-build-isolation --no-deps --wheel-dir dist .
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: linux-torch${{ matrix.torch }}-cuda${{ matrix.cuda }}
           path: dist/*.whl

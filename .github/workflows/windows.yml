@@ -20,11 +20,11 @@ jobs:
       run:
         shell: bash # not a developer prompt: the build has to find Visual Studio itself
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
-      - uses: Jimver/cuda-toolkit@v0.2.29
+      - uses: Jimver/cuda-toolkit@v0.2.36
         with:
           cuda: "13.0.2"
           method: network
@@ -34,12 +34,12 @@ jobs:
       - name: Install torch for CUDA
         run: |
           pip install torch torchvision --index-url https://download.pytorch.org/whl/cu130
-          pip install setuptools ninja numpy
+          pip install setuptools ninja numpy "cmake>=4.4"
 
       - name: Build the wheel
         if: matrix.tool == 'wheel'
         run: pip wheel --verbose --no-build-isolation --no-deps --wheel-dir dist .
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: matrix.tool == 'wheel'
         with:
           name: windows-cuda13

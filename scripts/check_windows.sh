@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Builds the CPU extension for Windows with mingw-w64, and runs the doctor and the quick tests on
+# Windows' own Python and torch under Wine. Arguments go to pytest; --prepare only downloads.
+# Needs micromamba, Debian's wine and wine64, and CUDA's headers.
+source "$(dirname "$0")/common.sh"
+
+python_version=3.12
+python_home=$cache/windows/python
+packages=$python_home/Lib/site-packages
+compiler=$cache/windows/mingw/bin/x86_64-w64-mingw32-g++
+
+export WINEPREFIX=$cache/windows/prefix WINEDEBUG=-all
+# Wine 8 lacks parts of the C runtime, of WMI and of the NUMA calls. A crash must not wait for a
+# debugger.
+export WINEDLLOVERRIDES="ucrtbase=n,b;wbemprox=d;winedbg.exe=d" KMP_AFFINITY=disabled
+
+prepare() {
+  use_tools
+  conda_environment "$cache/windows/mingw" gxx_impl_win-64
+  conda_environment "$python_home" --platform win-64 "python=$python_version"
+  uv pip install --quiet --upgrade --target "$packages" --python-platform windows \
+    --python-version $python_version -r pyproject.toml --extra demo --extra examples \
+    torchvision setuptools pytest pytest-xdist
+  [[ -d $WINEPREFIX ]] || wine winecfg -v win10 &>/dev/null
+}
+
+recipe() { python -c "from daconv_build import recipe; print(*recipe.$1)"; }
+
+build() {
+  local flags=(
+    -std=c++23 -Wall -Wextra -Wvla -Werror -fno-operator-names
+    $(recipe GCC_FLAGS) $(printf -- '-D%s ' $(recipe WINDOWS_MACROS) "$(recipe 'TARGET_MACRO.split()')")
+    -include windows.h -I"$PWD/csrc" -isystem "$packages/torch/include" -isystem "$python_home/include"
+  )
+  step "The GPU's host code, for its syntax"
+  find csrc/cuda -name '*.cpp' | xargs -n 1 -P "$MAX_JOBS" "$compiler" "${flags[@]}" -fsyntax-only \
+    -DDACONV_WITH_CUDA -DUSE_CUDA -isystem "${CUDA_HOME:-/usr/local/cuda}/include"
+
+  step "The CPU extension"
+  # On Windows GCC does not align the stack for AVX.
+  find csrc scripts -name '*.cpp' -not -path 'csrc/cuda/*' |
+    xargs -n 1 -P "$MAX_JOBS" "$compiler" "${flags[@]}" -O2 -Wa,-muse-unaligned-vector-move -c
+  "$compiler" -shared -static ./*.o "$packages/torch/lib/torch_cpu.dll" \
+    "$python_home/python${python_version/./}.dll" -o daconv/_C.pyd
+}
+
+# Through pipes, which Wine can hand to Python whatever this script's streams are.
+windows_python() { : | wine "$python_home/python.exe" "$@" 2>&1 | cat; }
+
+prepare
+[[ ${1:-} != --prepare ]] || exit 0
+make_scratch
+copy_project "$scratch"
+cd "$scratch"
+build
+step "Under Wine"
+windows_python -m daconv doctor
+windows_python -m pytest --quiet --numprocesses "$MAX_JOBS" -m "not slow" "$@"
