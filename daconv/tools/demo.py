@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 import daconv
 from daconv.functional import DEFAULT_ALPHA
+from daconv.tools.demo_picture import save_picture
 from daconv.tools.self_check import plain_conv
 
 # The calibration of scikit-image's reduced copy of the Middlebury 2014 "Motorcycle" scene.
@@ -19,7 +20,6 @@ FOCAL_PIXELS = 994.978
 BASELINE_METRES = 0.193001
 DISPARITY_OFFSET = 31.086
 
-BLUR_SIZE = 15
 MAX_PIXELS = 1_000_000  # the blur's table takes 900 bytes a pixel
 CHECKED_SIZE = 192  # the definition needs much memory, so it sees a central crop of this size
 ALLOWED_ERROR = {torch.float32: 1e-4, torch.bfloat16: 2e-2}
@@ -129,36 +129,6 @@ def timing(layer: nn.Module, features: Tensor, *depth: Tensor) -> str:
     with torch.no_grad():
         forward = milliseconds(lambda: layer(features, *depth), features.is_cuda)
     return f"{forward:.2f} ms forward, {milliseconds(train, features.is_cuda):.2f} ms with backward"
-
-
-def save_picture(colour: Tensor, depth: Tensor, path: Path, alpha: float) -> None:
-    from matplotlib import colormaps
-    from matplotlib.figure import Figure
-
-    window = (BLUR_SIZE, 1, BLUR_SIZE // 2, False, False)
-    blur = f"{BLUR_SIZE}x{BLUR_SIZE} mean"
-    panels = {
-        "Colour": colour,
-        "Depth (black is unknown)": depth,
-        f"Plain {blur}: everything runs together": F.avg_pool2d(colour, *window),
-        f"Depth-aware {blur}: objects stay apart": daconv.depth_aware_avg_pool2d(
-            colour, depth, *window, alpha=alpha
-        ),
-    }
-    height, width = colour.shape[-2:]
-    figure = Figure(figsize=(14, 13 * height / width + 0.6), layout="compressed")
-    for axes, (title, image) in zip(figure.subplots(2, 2).flat, panels.items(), strict=True):
-        axes.set_title(title)
-        axes.set_axis_off()
-        pixels = image.permute(1, 2, 0).cpu().numpy()
-        if image is depth:
-            colours = colormaps["viridis_r"].with_extremes(bad="black")
-            farthest = depth.nanquantile(0.99).nan_to_num(1).item()  # sensors have far outliers
-            shown = axes.imshow(pixels[..., 0], colours, vmax=farthest, interpolation="nearest")
-            figure.colorbar(shown, label="metres")
-        else:
-            axes.imshow(pixels.clip(0, 1))
-    figure.savefig(path, dpi=110)
 
 
 def run(colour: Tensor, depth: Tensor, picture: Path, alpha: float = DEFAULT_ALPHA) -> bool:

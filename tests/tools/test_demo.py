@@ -1,12 +1,14 @@
 """`python -m daconv demo`."""
 
+import math
+
 import pytest
 import torch
 
 from daconv import _C
 from daconv.__main__ import main
 from daconv._ops.similarity import similarity
-from daconv.tools import demo
+from daconv.tools import demo, demo_picture
 
 pytest.importorskip("skimage")
 image = pytest.importorskip("matplotlib.image")
@@ -36,6 +38,17 @@ def test_the_demo_notices_a_wrong_result(tmp_path, monkeypatch):
     plain = similarity.plain
     monkeypatch.setattr(similarity, "plain", lambda *arguments: 0.9 * plain(*arguments))
     assert not demo.run(torch.rand(3, 20, 30), 0.2 * torch.rand(1, 20, 30), tmp_path / "demo.png")
+
+
+def test_the_picture_shows_the_features_that_it_names():
+    depth = torch.ones(1, 5, 5)
+    depth[0, 2, 2] = 1.02  # farther as the tap of (0, 0), and with a nearer tap as a centre
+    weight, features = demo_picture.lower_right_tap(depth, alpha=10, reach=2)
+    assert weight[0].diagonal().tolist() == pytest.approx([math.exp(-0.2), 1] * 2 + [1], rel=1e-5)
+    for name, feature in zip(demo_picture.FEATURE_NAMES, features, strict=True):
+        expected, place = torch.zeros(5, 5), 0 if "farther" in name else 2
+        expected[place, place] = 1 - 1.02 ** -int(name.split()[-1])
+        torch.testing.assert_close(feature, expected)
 
 
 def test_a_missing_folder_is_named(tmp_path):
