@@ -15,6 +15,7 @@ __all__ = [
     "depth_similarity",
     "kernel_family",
     "read_depth",
+    "use_depth",
     "weighted_conv2d",
 ]
 
@@ -31,7 +32,8 @@ except ImportError as error:
             raise AttributeError(f"module 'daconv' has no attribute {name!r}")
 
 else:
-    from daconv.convert import convert
+    from daconv import _format1  # noqa: F401
+    from daconv.convert import convert, use_depth
     from daconv.depth_files import read_depth
     from daconv.functional import (
         depth_aware_avg_pool2d,

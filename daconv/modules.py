@@ -23,7 +23,9 @@ class _Checked(nn.Module):
     _new_check: Callable[[], Any]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        state.pop("units_check", None)  # of format 1
         super().__setstate__(state)
+        self._non_persistent_buffers_set.discard("alpha")  # as it was in format 1
         self.depth_check = state.get("depth_check") or self._new_check()
 
 

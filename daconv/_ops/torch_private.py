@@ -1,11 +1,17 @@
 """Every private name of torch that daconv uses. tests/torch/test_torch_private.py watches each."""
 
-from collections.abc import Callable
+import contextlib
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Function, forward_ad
+from torch.utils import _pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 # Reaches a kernel without entering its autograd wrapper again.
 below_autograd = torch._C._AutoDispatchBelowAutograd
@@ -46,3 +52,110 @@ def quick_apply(function: type[Function]) -> Callable[..., Any]:
 def argument_names(op: Any) -> list[str]:
     """An operator's schema has no public accessor."""
     return [argument.name for argument in op._schema.arguments]
+
+
+# convert finds a checkpoint's depth through the autograd node that is recomputing it.
+current_node = torch._C._current_autograd_node
+next_node_number = torch._C._autograd._get_sequence_nr
+
+
+def node_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def has_saving_hooks() -> bool:
+    """True inside a checkpoint that is not reentrant."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+class DispatchMode(TorchDispatchMode):
+    """Sees every operator, those of TorchScript and of C++ functions too."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # that would import it, which takes a second; `uncompiled` does the job
+
+
+@contextlib.contextmanager
+def pushed(mode: DispatchMode) -> Iterator[None]:
+    """`with mode` also sets flags for the whole process, which two threads can leave set."""
+    torch._C._push_on_torch_dispatch_stack(mode)
+    try:
+        yield
+    finally:
+        torch._C._pop_torch_dispatch_stack(None)
+
+
+@functools.cache
+def composite_kernel(op: Any) -> Callable[..., Any] | None:
+    """The C++ function that takes an operator apart, if it is made of others."""
+    key = torch._C.DispatchKey.CompositeImplicitAutograd
+    is_operator = isinstance(op, torch._ops.OpOverload) and torch._C._dispatch_has_kernel(op.name())
+    if is_operator and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key):
+        return functools.partial(op._op_dk, key)
+    return None
+
+
+def unwrappings(tensor: Tensor) -> list[tuple[Tensor, int | None]]:
+    """The tensors inside torch.func's wrappers, outermost first, each with the dimension that
+    vmap hides in it. Dispatch modes see the last."""
+    functorch, found = torch._C._functorch, []
+    while functorch.is_functorch_wrapped_tensor(tensor):
+        mapped = functorch.maybe_get_bdim(tensor) if functorch.is_batchedtensor(tensor) else None
+        tensor = functorch.get_unwrapped(tensor)
+        found.append((tensor, mapped))
+    return found
+
+
+class NoExampleError(Exception):
+    """A size depends on a tensor's values."""
+
+
+def example_value(size: Any) -> int:
+    """A symbolic size's value for the example input. Unlike int(), it leaves the size free."""
+    value = size.node.hint if isinstance(size, torch.SymInt) else size
+    if value is None:
+        raise NoExampleError
+    return int(value)
+
+
+def fake_mode(sizes: Sequence[int]) -> Any:
+    """A mode in which tensors have no values, and may have these sizes."""
+    scopes = (size.node.shape_env for size in sizes if isinstance(size, torch.SymInt))
+    return torch._subclasses.FakeTensorMode(
+        allow_non_fake_inputs=True, shape_env=next(scopes, None)
+    )
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], nest: Any) -> Any:
+    """It also knows the containers that libraries have registered."""
+    return _pytree.tree_map_only(Tensor, function, nest)
+
+
+def constant_when_compiled(function: Any) -> Any:
+    """torch.compiler.assume_constant_result, without importing the compiler."""
+    function._dynamo_marked_constant = True
+    return function
+
+
+_stance_lock, _stances = threading.Lock(), list[Any]()
+
+
+def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Runs the function eagerly, and with it whatever it calls that the user has compiled."""
+    if "torch._dynamo" not in sys.modules:
+        return function
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        with _stance_lock:  # the stance is the whole process's, so the last thread restores it
+            _stances.append(torch.compiler.set_stance("force_eager"))
+        try:
+            return function(*args, **kwargs)
+        finally:
+            with _stance_lock:
+                _stances.pop().__exit__(None, None, None)
+
+    eager: Callable[..., Any] = torch.compiler.disable(run)
+    return eager

@@ -1,5 +1,22 @@
-"""convert: gives the layers of an existing network depth."""
+"""convert: gives the layers of an existing network depth.
 
+rewriting, classes, layers, gains   choosing layers and changing them
+entries, delivery, calls, memory    bringing a call's depth to them
+plans, rehearsal, views, grids      which depth each one gets
+follower, rules, meeting            following the image through the operators
+places, lines                       how positions are written down
+"""
+
+from daconv.convert.classes import blank_module
+from daconv.convert.entries import use_depth
+from daconv.convert.layers import ConvertedDepthBias2d
 from daconv.convert.rewriting import convert
 
-__all__ = ["convert"]
+__all__ = [
+    "ConvertedDepthBias2d",
+    "blank_module",
+    "convert",
+    "use_depth",
+]
+
+ConvertedDepthBias2d.__module__ = __name__  # as pickles name it

@@ -1,7 +1,5 @@
-"""convert: makes the layers of an existing network depth-aware."""
+"""convert: chooses the layers of an existing network, and gives them depth."""
 
-import copy
-import functools
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -9,12 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import parametrize
 
-from daconv._depth_checks import UnitsCheck
-from daconv.convert.delivery import ForwardPass, current_pass
+from daconv.convert import classes, gains, memory
+from daconv.convert.copying import copied
+from daconv.convert.layers import ConvertedDepthBias2d
 from daconv.functional import DEFAULT_ALPHA
-from daconv.modules import DepthAwareAvgPool2d, DepthAwareConv2d
+from daconv.modules import DepthAwareConv2d
 
 Layers = str | Iterable[str] | Callable[[str, nn.Conv2d], bool] | None
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
@@ -24,26 +22,27 @@ def convert(
     model: nn.Module,
     layers: Layers = None,
     *,
-    alpha: float | Tensor = DEFAULT_ALPHA,
+    alpha: float | Tensor | None = None,
     learn_alpha: bool = False,
     missing: float | None = None,
 ) -> nn.Module:
-    """Returns a depth-aware copy of `model`, to be called as `net(input, depth)`.
+    """Returns a copy of `model` that also takes depth, as in `net(image, depth)`.
 
-    The copy keeps the model's weights, attributes and `state_dict` keys. Depth may have any
-    resolution: each layer gets it at its own, by nearest sampling.
+    Each chosen convolution gets a depth bias, which starts at zero, so the copy equals the model
+    until it is trained. Depth may have any unit and resolution, but must show the image's view.
 
     Args:
         layers: Names or glob patterns, as in `model.named_modules()`, or a predicate
             `(name, conv) -> bool`. A block's name stands for the convolutions inside it. The
             default is every `nn.Conv2d`. Those of size 1x1 have no neighbours, and stay as they
-            are. An `nn.AvgPool2d` is converted only if its exact name is given.
-        alpha, learn_alpha, missing: As for `DepthAwareConv2d`. Each convolution learns its own
-            alpha.
+            are. An `nn.AvgPool2d` is converted only if its exact name is given, and needs `alpha`.
+        alpha, learn_alpha: With either, the layers become the paper's, as `DepthAwareConv2d`,
+            and get no bias. Each convolution learns its own alpha, from 8.3 if none is given.
+        missing: The value that marks unknown depth, beside NaN and the infinities.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"daconv: model must be an nn.Module, not {type(model).__name__}")
-    if hasattr(model, "_orig_mod") or isinstance(model, _WRAPPERS):
+    if _is_wrapper(model):
         raise TypeError(
             f"daconv: convert the model first, and then wrap it in {type(model).__name__}"
         )
@@ -52,33 +51,71 @@ def convert(
             "daconv: a torch.fx module rewrites its own forward(), so it cannot take depth. "
             "Convert a module that holds it, such as `nn.Sequential(model)`."
         )
-    names = _selected(model, layers)
-    model = _copied(model)
-    depth_check = UnitsCheck()
+    if alpha is None and learn_alpha:
+        alpha = DEFAULT_ALPHA
+    names = _selected(model, layers, is_paper=alpha is not None)
+    model = copied(model)
     for name in names:
         layer: Any = model.get_submodule(name)
-        _add_base(layer, ConvertedConv2d if isinstance(layer, nn.Conv2d) else ConvertedAvgPool2d)
-        if isinstance(layer, ConvertedConv2d):
-            layer._init_depth(alpha, learn_alpha, missing)
+        if alpha is None:
+            _add_bias(layer, missing)
         else:
-            layer._set_depth_options(alpha, missing)
-        layer.depth_check = depth_check
-    if not isinstance(model, _ConvertedModel):
-        _add_base(model, _ConvertedModel)
+            _weigh_taps(layer, alpha, learn_alpha, missing)
+        layer.label(name)
+    adopt(model)
     return model
 
 
-def _copied(model: nn.Module) -> nn.Module:
-    clone = copy.deepcopy(model)
-    # Copies of torchvision's feature extractors come back in training mode.
-    modes = {name: module.training for name, module in model.named_modules()}
-    for name, module in clone.named_modules():
-        if modes.get(name, module.training) != module.training:
-            module.train(modes[name])
-    return clone
+def adopt(model: nn.Module) -> None:
+    """Makes a model that holds converted layers a converted model."""
+    for module in model.modules():
+        vars(module).pop("depth_memory", None)
+        has_forward = type(module).forward is not nn.Module.forward
+        is_fixed = _is_wrapper(module) or isinstance(module, torch.fx.GraphModule)
+        if module is model or "converted_layers" in vars(module):
+            classes.give_role(module, classes.MODEL)
+            memory.accept(module)
+        elif has_forward and not is_fixed and memory.converted_layers(module):
+            classes.give_role(module, classes.PART)
 
 
-def _selected(model: nn.Module, layers: Layers) -> list[str]:
+def _is_wrapper(module: nn.Module) -> bool:
+    return hasattr(module, "_orig_mod") or isinstance(module, _WRAPPERS)
+
+
+def _add_bias(layer: Any, missing: float | None) -> None:
+    weight, window = gains.applied(layer, _computes_as(layer, nn.Conv2d))
+    like = next(layer.parameters(), weight)
+    bias = ConvertedDepthBias2d(
+        layer.out_channels,
+        layer.kernel_size if weight is None else weight.shape[2:],
+        *window,
+        like.device,
+        like.dtype,
+        gain=gains.gain_for(weight),
+        missing=missing,
+    )
+    bias.depth_check.pending = False
+    classes.give_role(layer, classes.BIAS)
+    layer.depth_bias = bias.train(layer.training)
+
+
+def _weigh_taps(layer: Any, alpha: Any, learn_alpha: bool, missing: float | None) -> None:
+    if isinstance(layer, nn.Conv2d):
+        classes.give_role(layer, classes.CONV)
+        layer._init_depth(alpha, learn_alpha, missing)
+    else:
+        classes.give_role(layer, classes.POOL)
+        layer._set_depth_options(alpha, missing)
+    layer.depth_check.pending = False
+
+
+def _computes_as(layer: nn.Module, base: type) -> bool:
+    is_patched = "forward" in vars(layer) or "_conv_forward" in vars(layer)
+    return not is_patched and classes.computes_as(type(layer), base)
+
+
+def _selected(model: nn.Module, layers: Layers, is_paper: bool) -> list[str]:
     """The names of the layers to convert, one for each layer."""
     modules = dict(model.named_modules(remove_duplicate=False))
     convs = {name: module for name, module in modules.items() if isinstance(module, nn.Conv2d)}
@@ -92,13 +129,16 @@ def _selected(model: nn.Module, layers: Layers) -> list[str]:
             names += _matches(pattern, modules, list(convs))
 
     unique = {id(modules[name]): name for name in names if _would_change(modules[name])}
-    if not unique:
+    is_converted = any(
+        ("depth_bias" in m._modules) != is_paper for m in memory.converted_layers(model)
+    )
+    if not unique and not is_converted:
         raise ValueError(
             f"daconv: nothing to convert: layers={layers!r} selects no plain nn.Conv2d larger "
             "than 1x1"
         )
     for name in unique.values():
-        if obstacle := _obstacle(modules[name]):
+        if obstacle := _obstacle(modules[name], is_paper):
             raise TypeError(
                 f"daconv: cannot convert {name!r}, a {type(modules[name]).__name__}: {obstacle}. "
                 "To leave such layers out, choose the others with `layers`, for example "
@@ -120,80 +160,19 @@ def _matches(pattern: str, modules: dict[str, nn.Module], convs: list[str]) -> l
 
 
 def _would_change(layer: nn.Module) -> bool:
-    return not isinstance(layer, DepthAwareConv2d) and layer.kernel_size != (1, 1)
+    has_depth = isinstance(layer, DepthAwareConv2d) or "converted_id" in vars(layer)
+    return not has_depth and layer.kernel_size not in ((1, 1), [1, 1])
 
 
-def _obstacle(layer: nn.Module) -> str | None:
-    """Why the depth-aware layer would not equal this one on flat depth."""
-    base = nn.Conv2d if isinstance(layer, nn.Conv2d) else nn.AvgPool2d
-    for method in ("forward", "_conv_forward"):
-        if method in vars(layer) or getattr(type(layer), method, 0) != getattr(base, method, 0):
-            return f"its own {method}() would be lost"
+def _obstacle(layer: nn.Module, is_paper: bool) -> str | None:
+    """Why the converted layer would not equal this one on flat depth."""
+    is_conv = isinstance(layer, nn.Conv2d)
+    if not is_paper:
+        return None if is_conv else "pooling has no depth bias, and needs `alpha`"
+    if not _computes_as(layer, nn.Conv2d if is_conv else nn.AvgPool2d):
+        return "the paper's layer would replace its own forward(), which the depth bias keeps"
     if isinstance(layer, nn.modules.lazy.LazyModuleMixin):
         return "it has no weights until the model has run once"
     if getattr(layer, "divisor_override", None) is not None:
         return "depth-aware pooling has no divisor_override"
     return None
-
-
-class _Converted(nn.Module):
-    """Pickles by the classes that `_add_base` combined, since the result has no importable name."""
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        parts = vars(type(self)).get("_parts")
-        if parts is None:
-            return super().__reduce_ex__(protocol)
-        return _blank, parts, self.__getstate__()  # type: ignore[no-untyped-call]
-
-
-class _ConvertedModel(_Converted):
-    def forward(self, input: Any, depth: Tensor, *args: Any, **kwargs: Any) -> Any:
-        return ForwardPass(depth).run(super().forward, input, *args, **kwargs)
-
-
-class _ConvertedLayer(_Converted):
-    def forward(self: Any, input: Tensor, depth: Tensor | None = None) -> Any:
-        if depth is None:
-            forward_pass = current_pass()
-            if not torch.compiler.is_compiling() and self.depth_check.pending:
-                with torch.no_grad():
-                    alpha = self.current_alpha()
-                    self.depth_check(forward_pass.depth, alpha, self.missing)
-            depth = forward_pass.depth_for(input)
-        return super().forward(input, depth)
-
-
-class ConvertedConv2d(_ConvertedLayer, DepthAwareConv2d):
-    """A `DepthAwareConv2d` that gets its depth from the converted model around it."""
-
-
-class ConvertedAvgPool2d(_ConvertedLayer, DepthAwareAvgPool2d):
-    """A `DepthAwareAvgPool2d` that gets its depth from the converted model around it."""
-
-    def current_alpha(self) -> float | Tensor:
-        return self.alpha
-
-
-def _add_base(module: nn.Module, base: type) -> None:
-    """Changes the class alone, so that hooks, tied weights and other attributes stay."""
-    original: type = type(module)
-    if parametrize.is_parametrized(module):  # its generated class has to remain the outermost
-        inner = _combined(base, original.__bases__[0])
-        module.__class__ = type(f"Parametrized{inner.__name__}", (inner,), dict(vars(original)))
-    else:
-        module.__class__ = _combined(base, original)
-
-
-@functools.cache
-def _combined(base: type, original: type) -> type:
-    if base is not _ConvertedModel and original in (nn.Conv2d, nn.AvgPool2d):
-        return base
-    parts = (base, *vars(original).get("_parts", [original]))
-    return type(f"DepthAware{parts[-1].__name__}", (base, original), {"_parts": parts})
-
-
-def _blank(*parts: type) -> Any:
-    *bases, combined = parts
-    for base in reversed(bases):
-        combined = _combined(base, combined)
-    return object.__new__(combined)

@@ -1,11 +1,14 @@
 """A small network for the tests of convert, and what its conversion has to compute."""
 
 import copy
+import math
+from fractions import Fraction
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
+import daconv
 from harness import definition
 
 
@@ -39,29 +42,69 @@ def scene(device="cpu", depth_size=(13, 18)):
     return input.requires_grad_(), depth.requires_grad_()
 
 
-def by_definition(model, pool=False, **options):
-    """A copy of `model`, and a function (input, depth) that runs it on the definition."""
-    reference = copy.deepcopy(model)
-    if isinstance(reference, Small):
-        reference.run_block = call_block
+def trained(net):
+    """Gives the depth biases weights, so that depth counts."""
+    with torch.no_grad():
+        for module in net.modules():
+            if isinstance(module, daconv.DepthBias2d):
+                module.weight.normal_(std=0.1)
+    return net
+
+
+def converted(model, kind, layers=None):
+    """`kind` is "bias" or "paper"."""
+    return trained(daconv.convert(model, layers, alpha=8.3 if kind == "paper" else None))
+
+
+def picked(depth, size, rows, columns):
+    """Depth at these places of an image of `size`. Ties go down, and outside it is unknown."""
+    depth = F.pad(depth, (0, 1, 0, 1), value=math.nan)
+    for axis, places in ((-2, rows), (-1, columns)):
+        count = depth.size(axis) - 1
+        scale = Fraction(count, size[axis])
+        pixels = [math.ceil((Fraction(place) + Fraction(1, 2)) * scale) - 1 for place in places]
+        pixels = [pixel if 0 <= pixel < count else count for pixel in pixels]
+        depth = depth.index_select(axis, torch.tensor(pixels, device=depth.device))
+    return depth
+
+
+def on_definition(layer, input, depth):
+    """What a converted layer has to give."""
+    if isinstance(layer, daconv.DepthAwareAvgPool2d):
+        options = {"alpha": layer.alpha, "missing": layer.missing}
+        return definition.pool(input, depth, layer.kernel_size, **options)
+    window = (layer.stride, layer.padding, layer.dilation)
+    if isinstance(layer, daconv.DepthAwareConv2d):
+        options = {"alpha": layer.current_alpha(), "missing": layer.missing}
+        return definition.conv(
+            input, depth, layer.weight, layer.bias, *window, layer.groups, **options
+        )
+    output, bias = (
+        F.conv2d(input, layer.weight, layer.bias, *window, layer.groups),
+        layer.depth_bias,
+    )
+    weight = bias.weight * bias.gain[:, None, None, None]
+    return definition.depth_bias(output, depth, weight, *window, missing=bias.missing)
+
+
+def by_definition(net):
+    """A copy of a converted `Small`, and a function (input, depth) that runs it on the definition,
+    with depth aligned by hand."""
+    net = copy.deepcopy(net)
 
     def call(input, depth):
-        def replace(layer, args, _):
-            operands = (args[0], F.interpolate(depth, args[0].shape[2:], mode="nearest"))
-            if isinstance(layer, nn.AvgPool2d):
-                return definition.pool(*operands, layer.kernel_size, **options)
-            window = (layer.stride, layer.padding, layer.dilation, layer.groups)
-            return definition.conv(*operands, layer.weight, layer.bias, *window, **options)
+        def run(layer, features, start, step):
+            if not hasattr(layer, "converted_name"):
+                return layer(features)
+            places = ([start + step * i for i in range(size)] for size in features.shape[2:])
+            return on_definition(layer, features, picked(depth, input.shape, *places))
 
-        kinds = (nn.Conv2d, nn.AvgPool2d) if pool else nn.Conv2d
-        layers = [layer for layer in reference.modules() if isinstance(layer, kinds)]
-        hooks = [layer.register_forward_hook(replace) for layer in layers]
-        output = reference(input)
-        for hook in hooks:
-            hook.remove()
-        return output
+        features = run(net.stem, input, 0, 1)
+        for layer in (*net.block, net.pool):
+            features = run(layer, features, 0, 2)
+        return net.head(run(net.last, features, 1, 4))
 
-    return reference, call
+    return net, call
 
 
 def gradients(model, output, *leaves):

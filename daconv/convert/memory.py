@@ -1,0 +1,144 @@
+"""What a converted module remembers between calls, and when it has to forget."""
+
+import weakref
+from collections.abc import Iterator
+from itertools import chain, pairwise
+from operator import itemgetter
+from typing import Any
+
+from torch import Tensor, nn
+
+from daconv.convert.plans import Plan
+from daconv.convert.views import leaves
+
+MOST_PLANS = 256
+_SIMPLE = (bool, int, float, str)
+_children_of = itemgetter("_modules")
+
+
+def converted_layers(model: nn.Module) -> list[Any]:
+    return [module for module in model.modules() if "converted_id" in vars(module)]
+
+
+def _is_norm(module: nn.Module) -> bool:
+    return hasattr(module, "running_var")
+
+
+def _before_norms(model: nn.Module) -> Iterator[nn.Module]:
+    """The layers whose next sibling is a batch norm."""
+    for parent in model.modules():
+        children = list(parent.children())
+        yield from (layer for layer, after in pairwise(children) if _is_norm(after))
+
+
+def accept(model: nn.Module) -> None:
+    """Takes the model as it is now for the one that later calls must find."""
+    layers, before_norms = converted_layers(model), set(_before_norms(model))
+    for layer in layers:
+        layer.precedes_norm = layer in before_norms
+    names = {module: name for name, module in model.named_modules()}
+    vars(model)["converted_layers"] = {layer.converted_id: names[layer] for layer in layers}
+    vars(model)["converted_norms"] = sum(map(_is_norm, model.modules()))
+
+
+def check_intact(model: nn.Module) -> None:
+    layers = converted_layers(model)
+    present = {layer.converted_id for layer in layers}
+    names = vars(model).get("converted_layers", {})
+    if gone := [name for layer_id, name in names.items() if layer_id not in present]:
+        raise RuntimeError(
+            f"daconv: the converted layer {gone[0]!r} has been removed or replaced"
+            f"{f', with {len(gone) - 1} more' if gone[1:] else ''}, so depth would be lost. Fuse, "
+            "quantise or reparameterise before converting. If the change is meant, call "
+            "daconv.convert on the model again."
+        )
+    if sum(map(_is_norm, model.modules())) < vars(model).get("converted_norms", 0):
+        before_norms = set(_before_norms(model))
+        for layer in layers:
+            if layer.precedes_norm and layer not in before_norms and layer.has_trained_bias():
+                raise RuntimeError(
+                    f"daconv: the batch norm after {layer.converted_name!r} is gone, but its "
+                    "depth bias has not been scaled with its filter. Fold with "
+                    "torch.nn.utils.fuse_conv_bn_eval, which does that. Or multiply "
+                    "`layer.depth_bias.gain` by the norm's scale, and call daconv.convert again."
+                )
+
+
+def _settings(module: nn.Module) -> list[str]:
+    """The attributes that may change which way a call goes."""
+    base = next(cls for cls in type(module).__mro__ if "forward" in vars(cls) and not is_ours(cls))
+    if base.__module__.startswith("torch.nn."):
+        return ["padding"] if "padding" in vars(module) else []
+    return [name for name, value in vars(module).items() if isinstance(value, _SIMPLE)]
+
+
+def is_ours(cls: type) -> bool:
+    return "converted_roles" in vars(cls) or cls.__module__.startswith("daconv.")
+
+
+class Memory:
+    """It holds no reference to its module, which is then freed as promptly as any other."""
+
+    def __init__(self, module: nn.Module) -> None:
+        for part in module.modules():
+            if "converted_layers" in vars(part):
+                check_intact(part)
+        layers = converted_layers(module)
+        self.layers = [weakref.proxy(layer) for layer in layers]
+        kinds = {layer.kind_of_check(): layer for layer in reversed(self.layers)}
+        self.checks = [(layer, layer.new_check()) for layer in kinds.values()]
+        self.plans: dict[Any, tuple[list[Any], Plan]] = {}
+
+        skipped = {inner for layer in layers for inner in layer.modules()} - set(layers)
+        parts = [part for part in module.modules() if part is not module and part not in skipped]
+        self.parents = [vars(part) for part in parts if next(part.children(), None) is not None]
+        self.children = self._children(vars(module))
+        self.own_names = _settings(module)
+        settings = [(vars(part), name) for part in parts for name in _settings(part)]
+        self.holders, self.names = [s[0] for s in settings], [s[1] for s in settings]
+        hooks = ("_forward_pre_hooks", "_forward_hooks")
+        self.hooks = [vars(part)[name] for part in parts for name in hooks]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bool, ()  # copies and pickles start afresh
+
+    # These two run in every call, so their loops are left to C.
+    def _children(self, own: dict[str, Any]) -> list[Any]:
+        children = map(dict.values, map(_children_of, self.parents))
+        return [*own["_modules"].values(), *chain.from_iterable(children)]
+
+    def settings(self, module: nn.Module) -> list[Any]:
+        others = map(dict.get, self.holders, self.names)
+        return [
+            *map(vars(module).get, self.own_names),
+            *others,
+            *map(len, filter(None, self.hooks)),
+        ]
+
+    def recall(self, module: nn.Module, key: Any) -> Plan | None:
+        settings, plan = self.plans.get(key, (None, None))
+        return plan if settings == self.settings(module) else None
+
+    def keep(self, settings: list[Any], key: Any, plan: Plan) -> None:
+        if len(self.plans) >= MOST_PLANS:
+            self.plans.clear()
+        self.plans[key] = settings, plan
+
+
+def memory_of(module: nn.Module) -> Memory:
+    own = vars(module)
+    memory: Memory | None = own.get("depth_memory")
+    # A replica of DataParallel's lives for one call, and has its original's memory.
+    if not memory or (memory.children != memory._children(own) and "_is_replica" not in own):
+        memory = own["depth_memory"] = Memory(module)
+    return memory
+
+
+def describe(arguments: Any) -> tuple[Any, ...]:
+    """All about a call's arguments that may change which way it goes."""
+    return tuple(
+        [
+            leaf.shape if isinstance(leaf, Tensor) else leaf if isinstance(leaf, _SIMPLE) else None
+            for leaf in leaves(arguments)
+        ]
+    )
