@@ -23,7 +23,7 @@ from support.scenes import TINY
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", ["plain", "fourth-channel", "depth-aware"])
+@pytest.mark.parametrize("model", ["plain", "fourth-channel", "depth-aware", "depth-bias"])
 def test_training_learns_the_scenes(run, device, model):
     out = run("run", "--model", model, "--steps", "100", "--lr", "0.01", device=device)
     result = json.loads((out / "result.json").read_text())

@@ -11,6 +11,7 @@ pytest.importorskip("timm")
 import timm
 from safetensors.torch import save_file
 
+from daconv import DepthBias2d
 from segmenter.frames import Frames
 from segmenter.optimisation import build_optimiser
 from segmenter.options import parse_arguments
@@ -31,7 +32,9 @@ def random_frames():
     return Frames(torch.randint(256, (2, 3, *SIZE)).byte(), 2 + torch.rand(2, 1, *SIZE) / 8, None)
 
 
-@pytest.mark.parametrize("model", ["plain", "fourth-channel", "second-encoder", "depth-aware"])
+@pytest.mark.parametrize(
+    "model", ["plain", "fourth-channel", "second-encoder", "depth-aware", "depth-bias"]
+)
 @pytest.mark.parametrize("backbone", ["test_resnet", "test_efficientnet", "test_vit"])
 def test_a_trained_model_uses_depth_unless_plain(backbone, model):
     network, args = build(backbone, model=model)
@@ -45,7 +48,7 @@ def test_a_trained_model_uses_depth_unless_plain(backbone, model):
     assert torch.equal(scores, other_scores) == (model == "plain")
 
 
-@pytest.mark.parametrize("model", ["fourth-channel"])
+@pytest.mark.parametrize("model", ["fourth-channel", "depth-bias"])
 def test_it_starts_as_the_plain_network(model):
     frames = random_frames()
     (network, args), (plain, plain_args) = (build("test_resnet", model=m) for m in (model, "plain"))
@@ -93,12 +96,12 @@ def test_wrong_names_are_explained(tmp_path):
     ],
 )
 def test_learning_rates_of_decoder_backbone_and_biases(backbone, options, rates):
-    network, args = build(backbone, *options)
+    network, args = build(backbone, *options, model="depth-bias")
     args.weights = "hub"
-    network.backbone.depth_bias = torch.nn.Linear(1, 1)
     groups = build_optimiser(network, args)[0].param_groups
     peaks = {id(each): group["initial_lr"] for group in groups for each in group["params"]}
-    parts = (network.decoder, network.backbone, network.backbone.depth_bias)
+    bias = next(part for part in network.modules() if isinstance(part, DepthBias2d))
+    parts = (network.decoder, network.backbone, bias)
     assert [peaks[id(next(part.parameters()))] for part in parts] == pytest.approx(rates)
     assert len(peaks) == len(list(network.parameters()))
 

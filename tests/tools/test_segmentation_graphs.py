@@ -11,7 +11,7 @@ import segmentation
 
 NETWORKS = {
     "deeplab": ["--width", "4"],
-    "backbone": ["--backbone", "test_resnet", "--weights", "none", "--model", "depth-aware"],
+    "backbone": ["--backbone", "test_resnet", "--weights", "none", "--model", "depth-bias"],
 }
 TOLERANCE = 0.1  # of the change that training makes, not of the weights
 
