@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <utility>
 
 #include "require.h"
 
@@ -16,7 +17,7 @@ std::atomic<int> forced{kNotForced};
 
 }  // namespace
 
-std::string name_of(Family family) { return kNames.at(static_cast<size_t>(family)); }
+std::string name_of(Family family) { return kNames.at(std::to_underlying(family)); }
 
 std::vector<std::string> family_names() { return {kNames.begin(), kNames.end()}; }
 
@@ -27,7 +28,7 @@ std::optional<Family> forced_family() {
 }
 
 void force_family(const std::optional<std::string>& name) {
-  const auto found = name ? std::find(kNames.begin(), kNames.end(), *name) : kNames.end();
+  const auto found = name ? std::ranges::find(kNames, *name) : kNames.end();
   require(!name || found != kNames.end(), "there is no kernel family named ", name.value_or(""));
   forced = name ? static_cast<int>(found - kNames.begin()) : kNotForced;
 }

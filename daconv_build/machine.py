@@ -171,7 +171,9 @@ def find_toolkit() -> Toolkit | None:
     found = [Path(hit) for folder in folders if (hit := which("nvcc", path=folder))]
     # An nvcc with no headers beside it is a link or a wrapper, so look on for the toolkit itself.
     candidates = [path for nvcc in found for path in (nvcc, nvcc.resolve())]
-    for nvcc in [*filter(host_config_of, [*candidates, DEFAULT_NVCC]), *found]:
+    if sys.platform != "win32":
+        candidates.append(DEFAULT_NVCC)
+    for nvcc in [*filter(host_config_of, candidates), *found]:
         if toolkit := describe_toolkit(nvcc):
             return toolkit
     return None
@@ -202,8 +204,8 @@ def parse_host_config(header: str) -> dict[str, range]:
     accepted = {}
     if gcc := re.search(r"#if __GNUC__ > (\d+)", header):
         accepted["GCC"] = range(int(gcc[1]) + 1)
-    if clang := re.search(r"#if \(__clang_major__ >= (\d+)\)", header):
-        accepted["Clang"] = range(int(clang[1]))
+    if clang := re.findall(r"#if \(__clang_major__ >= (\d+)\)", header):
+        accepted["Clang"] = range(int(clang[-1]))  # earlier limits are for other systems
     if msvc := re.search(r"#if _MSC_VER < (\d+) \|\| _MSC_VER >= (\d+)", header):
         accepted["MSVC"] = range(int(msvc[1]), int(msvc[2]))
     return accepted

@@ -19,18 +19,19 @@ prepare() {
   conda_environment "$cache/windows/mingw" gxx_impl_win-64
   conda_environment "$python_home" --platform win-64 "python=$python_version"
   uv pip install --quiet --upgrade --target "$packages" --python-platform windows \
-    --python-version $python_version -r pyproject.toml --extra demo --extra examples \
+    --python-version $python_version -r pyproject.toml --extra demo \
     torchvision setuptools pytest pytest-xdist
   [[ -d $WINEPREFIX ]] || wine winecfg -v win10 &>/dev/null
 }
 
-recipe() { python -c "from daconv_build import recipe; print(*recipe.$1)"; }
-
 build() {
-  local flags=(
-    -std=c++23 -Wall -Wextra -Wvla -Werror -fno-operator-names
-    $(recipe GCC_FLAGS) $(printf -- '-D%s ' $(recipe WINDOWS_MACROS) "$(recipe 'TARGET_MACRO.split()')")
-    -include windows.h -I"$PWD/csrc" -isystem "$packages/torch/include" -isystem "$python_home/include"
+  local flags
+  read -ra flags < <(python -c "
+from daconv_build.recipe import GCC_FLAGS, TARGET_MACRO, WINDOWS_MACROS
+print(*GCC_FLAGS, *(f'-D{macro}' for macro in (TARGET_MACRO, *WINDOWS_MACROS)))")
+  flags+=(
+    -std=c++23 -Wall -Wextra -Wvla -Werror -fno-operator-names -include windows.h
+    -Icsrc -isystem "$packages/torch/include" -isystem "$python_home/include"
   )
   step "The GPU's host code, for its syntax"
   find csrc/cuda -name '*.cpp' | xargs -n 1 -P "$MAX_JOBS" "$compiler" "${flags[@]}" -fsyntax-only \
@@ -45,7 +46,7 @@ build() {
 }
 
 # Through pipes, which Wine can hand to Python whatever this script's streams are.
-windows_python() { : | wine "$python_home/python.exe" "$@" 2>&1 | cat; }
+windows_python() { : | env -u CUDA_HOME timeout 20m wine "$python_home/python.exe" "$@" 2>&1 | cat; }
 
 prepare
 [[ ${1:-} != --prepare ]] || exit 0

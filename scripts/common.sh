@@ -23,6 +23,7 @@ make_scratch() {
 
 export MAX_JOBS=${MAX_JOBS:-$(nproc)}
 export OMP_WAIT_POLICY=PASSIVE # or pytest's workers spin against each other
+unset PYTHONDONTWRITEBYTECODE   # or every process compiles the torch that uv installed
 
 # Downloads that are kept between runs.
 cache=${DACONV_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/daconv}

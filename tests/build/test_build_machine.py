@@ -15,6 +15,8 @@ needs_sh = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are
 
 HOST_CONFIG = """
 #if __GNUC__ > 15
+#if defined(__HORIZON__)
+#if (__clang_major__ >= 20) || (__clang_major__ < 3)
 #if (__clang_major__ >= 21) || (__clang_major__ < 3)
 #if _MSC_VER < 1920 || _MSC_VER >= 1950
 """
