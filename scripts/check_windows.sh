@@ -19,8 +19,8 @@ prepare() {
   conda_environment "$cache/windows/mingw" gxx_impl_win-64
   conda_environment "$python_home" --platform win-64 "python=$python_version"
   uv pip install --quiet --upgrade --target "$packages" --python-platform windows \
-    --python-version $python_version -r pyproject.toml --extra demo \
-    torchvision setuptools pytest pytest-xdist
+    --python-version $python_version -r pyproject.toml --extra demo --extra examples \
+    OpenImageIO setuptools pytest pytest-xdist
   [[ -d $WINEPREFIX ]] || wine winecfg -v win10 &>/dev/null
 }
 
