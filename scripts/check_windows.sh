@@ -10,9 +10,10 @@ packages=$python_home/Lib/site-packages
 compiler=$cache/windows/mingw/bin/x86_64-w64-mingw32-g++
 
 export WINEPREFIX=$cache/windows/prefix WINEDEBUG=-all
-# Wine 8 lacks parts of the C runtime, of WMI and of the NUMA calls. A crash must not wait for a
-# debugger.
-export WINEDLLOVERRIDES="ucrtbase=n,b;wbemprox=d;winedbg.exe=d" KMP_AFFINITY=disabled
+# The C and C++ runtimes are Python's own: Wine 8's crash on some of torch's exceptions. It also
+# lacks parts of WMI and of the NUMA calls. A crash must not wait for a debugger.
+export WINEDLLOVERRIDES="ucrtbase=n,b;vcruntime140,vcruntime140_1,msvcp140=n;wbemprox,winedbg.exe=d"
+export KMP_AFFINITY=disabled
 
 prepare() {
   use_tools
