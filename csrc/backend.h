@@ -19,6 +19,9 @@ struct Backend {
 
   // Whether a convolution and its gradients can do without a table, given depth.
   bool (*reads_depth)(const ConvShape&) = [](const ConvShape& /*shape*/) { return false; };
+
+  // Whether tap weight times input is rounded to the input's type.
+  bool (*rounds_products)(const ConvShape&) = [](const ConvShape& /*shape*/) { return false; };
 };
 
 const Backend& cpu_backend();

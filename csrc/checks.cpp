@@ -11,8 +11,6 @@
 namespace daconv {
 namespace {
 
-constexpr size_t kWindowFields = 11;
-
 // `axis` is 0 for rows and 1 for columns.
 Axis checked_axis(int64_t size, const Sizes& window, size_t axis) {
   const int64_t kernel = window[axis];
@@ -101,7 +99,11 @@ SimilarityArgs checked_similarity(const Tensor& depth, const OptionalTensor& alp
 
 ConvShape checked_conv(const Tensor& input, const OptionalTensor& weight, const Sizes& window,
                        int64_t groups, bool allow_tf32) {
-  const Shape sizes = input.sizes();
+  return checked_conv(input.sizes(), input, weight, window, groups, allow_tf32);
+}
+
+ConvShape checked_conv(Shape sizes, const Tensor& input, const OptionalTensor& weight,
+                       const Sizes& window, int64_t groups, bool allow_tf32) {
   require(sizes.size() == 4 && sizes[1] > 0, "input must have shape (N, C, H, W) with C > 0, not ",
           sizes);
   const DType dtype = checked_dtype("input", input);
@@ -129,6 +131,28 @@ ConvShape checked_conv(const Tensor& input, const OptionalTensor& weight, const 
           dtype,
           permits_tf32(allow_tf32),
           !weight};
+}
+
+ConvShape checked_local(const Tensor& input, ScalarType type_of_table, const Sizes& window,
+                        int64_t groups, int64_t upsample) {
+  ConvShape shape =
+      checked_conv(input, std::nullopt, window, input.dim() == 4 ? input.size(1) : 0, false);
+  const Geometry& g = shape.geometry;
+  require(groups > 0 && shape.in_channels % groups == 0, "groups = ", groups, " must divide the ",
+          shape.in_channels, " channels");
+  require(upsample == 1 ||
+              (upsample > 1 && std::max({g.y.stride, g.x.stride, g.y.dilation, g.x.dilation}) == 1),
+          "upsample = ", upsample,
+          " must be positive, and cannot be combined with a stride or dilation");
+  check_count("batch x upsampled height x upsampled width",
+              {g.batch, g.y.out, upsample, g.x.out, upsample});
+  require(type_of_table == input.scalar_type() || type_of_table == table_type(shape.dtype),
+          "filters must be ", input.scalar_type(), " or ", table_type(shape.dtype), ", not ",
+          type_of_table);
+  shape.table_groups = static_cast<int>(groups);
+  shape.upsample = static_cast<int>(upsample);
+  shape.narrow_table = type_of_table != table_type(shape.dtype);
+  return shape;
 }
 
 void check_tensor(const char* name, const Tensor& tensor, Shape sizes, ScalarType type,

@@ -11,7 +11,8 @@ namespace daconv {
 namespace {
 
 // In the order of Family.
-constexpr std::array<const char*, 5> kNames = {"stem", "depthwise", "sm90", "sm80", "gather"};
+constexpr std::array<const char*, 6> kNames = {"stem", "depthwise", "sm90",
+                                               "sm80", "gather",    "band"};
 constexpr int kNotForced = -1;
 std::atomic<int> forced{kNotForced};
 

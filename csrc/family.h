@@ -9,7 +9,7 @@
 
 namespace daconv {
 
-enum class Family : std::uint8_t { kStem, kDepthwise, kSm90, kSm80, kGather };
+enum class Family : std::uint8_t { kStem, kDepthwise, kSm90, kSm80, kGather, kBand };
 
 // What the GPU can run, given the architectures that were compiled in.
 struct Capabilities {

@@ -18,8 +18,9 @@ struct TapTensors {
   OptionalTensor table, depth;
   SimilarityArgs similarity{};
 
-  [[nodiscard]] TapWeights weights() const {
-    return {table ? table->data_ptr() : nullptr, depth ? &similarity : nullptr};
+  [[nodiscard]] TapWeights weights(const ConvShape& shape) const {
+    return {table ? table->data_ptr() : nullptr, depth ? &similarity : nullptr,
+            contiguous_table(shape.geometry)};
   }
 };
 
@@ -110,21 +111,23 @@ TapTensors for_conv(const Conv& conv, const Tensor& depth, const Options&... opt
   const Geometry& g = conv.shape.geometry;
   check_tensor("depth", depth, {g.batch, g.y.in, g.x.in}, table_type(conv.shape.dtype), conv.input);
   TapTensors taps = from_depth(depth, options...);
-  if (taps.similarity.divisor != Divisor::kNone || !conv.backend->reads_depth(conv.shape)) {
-    add_table(taps, depth);
-  }
+  require(taps.similarity.divisor == Divisor::kNone || !conv.weight,
+          "a divisor is for pooling, which has no weight");
+  if (!conv.backend->reads_depth(conv.shape)) add_table(taps, depth);
   return taps;
 }
 
 Tensor run_forward(const Conv& conv, const TapTensors& taps, const OptionalTensor& bias) {
   const Tensor& input = conv.input;
   const ScalarType type = input.scalar_type();
+  require(conv.weight || !bias, "there is a bias, but weight is None");
   if (bias) check_tensor("bias", *bias, {conv.shape.out_channels}, type, input);
   const Tensor dense_bias = bias ? dense(*bias) : input;
   Tensor output = allocate(output_sizes(conv.shape), type, input.device(), conv.channels_last);
   if (conv.shape.geometry.batch > 0) {
-    conv.backend->conv_forward({conv.shape, view_of(input), conv.weight_view(), taps.weights(),
-                                data_if(bias.has_value(), dense_bias), view_of(output)});
+    conv.backend->conv_forward({conv.shape, view_of(input), conv.weight_view(),
+                                taps.weights(conv.shape), data_if(bias.has_value(), dense_bias),
+                                view_of(output)});
   }
   return output;
 }
@@ -147,10 +150,10 @@ Gradients run_backward(const Conv& conv, const TapTensors& taps, const Tensor& g
                                                   : allocate({0}, type, input.device());
   Tensor grad_bias = allocate_if(want_bias, {shape.out_channels}, type, input);
   if (shape.geometry.batch > 0) {
-    conv.backend->conv_backward({shape, view_of(input), conv.weight_view(), taps.weights(),
-                                 view_of(grad_output), view_if(want_input, grad_input),
-                                 view_if(want_weight, grad_weight), data_if(want_taps, grad_taps),
-                                 data_if(want_bias, grad_bias)});
+    conv.backend->conv_backward({shape, view_of(input), conv.weight_view(),
+                                 taps.weights(conv.shape), view_of(grad_output),
+                                 view_if(want_input, grad_input), view_if(want_weight, grad_weight),
+                                 data_if(want_taps, grad_taps), data_if(want_bias, grad_bias)});
   } else {
     torch::stable::zero_(grad_weight);
     torch::stable::zero_(grad_bias);
@@ -162,6 +165,10 @@ Tensor conv_forward(const Tensor& input, const Tensor& taps, const OptionalTenso
                     const OptionalTensor& bias, const Sizes& window, int64_t groups,
                     bool channels_last, bool allow_tf32) {
   const Conv conv(input, weight, window, groups, channels_last, allow_tf32);
+  if (conv.backend.may_leave_range(conv.shape)) {
+    return narrowed(conv_forward(widened("input", input), taps, widened("weight", weight),
+                                 widened("bias", bias), window, groups, channels_last, true));
+  }
   return run_forward(conv, from_table(conv, taps), bias);
 }
 
@@ -170,6 +177,13 @@ Gradients conv_backward(const Tensor& grad_output, const Tensor& input, const Te
                         bool channels_last, bool allow_tf32, bool want_input, bool want_taps,
                         bool want_weight, bool want_bias) {
   const Conv conv(input, weight, window, groups, channels_last, allow_tf32);
+  if (conv.backend.may_leave_range(conv.shape) && (want_input || want_weight)) {
+    const auto [grad_input, grad_taps, grad_weight, grad_bias] =
+        conv_backward(widened("grad_output", grad_output), widened("input", input), taps,
+                      widened("weight", weight), window, groups, channels_last, true, want_input,
+                      want_taps, want_weight, want_bias);
+    return {narrowed(grad_input), grad_taps, narrowed(grad_weight), narrowed(grad_bias)};
+  }
   return run_backward(conv, from_table(conv, taps), grad_output, want_input, want_taps, want_weight,
                       want_bias);
 }

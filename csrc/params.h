@@ -106,24 +106,41 @@ struct ConvShape {
   int in_channels, out_channels, groups;
   DType dtype;
   bool allow_tf32;
-  bool pooling;  // there is no weight
+  bool weightless;  // pooling or a per-pixel filter: depthwise, with a filter of ones
+
+  // Only without a weight may these have other values.
+  int table_groups = 1;       // of adjacent channels, each with a table of its own
+  int upsample = 1;           // each window has this many output pixels down, and across
+  bool narrow_table = false;  // the table has the input's 16-bit type
 
   DACONV_HOST_DEVICE int group_inputs() const { return in_channels / groups; }
   DACONV_HOST_DEVICE int group_outputs() const { return out_channels / groups; }
+  DACONV_HOST_DEVICE int table_channels() const { return in_channels / table_groups; }
 };
+
+// In elements. Without a weight they may be anything, except that a step of `upsample` rows has
+// to fit an int.
+struct TableStrides {
+  int64_t n, group, tap, y, x;
+};
+
+inline TableStrides contiguous_table(const Geometry& g) {
+  return {int64_t{g.taps()} * g.out_area(), 0, g.out_area(), g.x.out, 1};
+}
 
 // Where a convolution gets its tap weights: from a table, from depth (see Backend::reads_depth), or
 // with both, from a table that the back end has yet to fill from depth.
 struct TapWeights {
   const void* table;
   const SimilarityArgs* similarity;
+  TableStrides strides;  // those of the table's gradient too
 
   [[nodiscard]] bool is_pending() const { return table && similarity; }
 };
 
-// Tap tables are contiguous, in float64 for float64 input and in float32 otherwise. Without a
-// weight the call is pooling: depthwise, with a filter of ones. Results are dense, in NCHW or
-// channels-last order (grad_weight in any order), and arrive uninitialised. The batch is not empty.
+// Unless the shape says otherwise, tap tables are contiguous, in float64 for float64 input and in
+// float32 for any other. Results are dense, in NCHW or channels-last order (grad_weight in any
+// order), and arrive uninitialised. The batch is not empty.
 struct ConvArgs {
   ConvShape shape;
   View input, weight;
@@ -140,6 +157,7 @@ struct ConvGradArgs {
   View grad_input, grad_weight;
   void* grad_taps;
   void* grad_bias;
+  const void* input_bias = nullptr;  // added to grad_input, for a transposed convolution
 };
 
 }  // namespace daconv

@@ -12,6 +12,12 @@ namespace daconv {
 DACONV_HOST_DEVICE float largest(float /*type*/) { return FLT_MAX; }
 DACONV_HOST_DEVICE double largest(double /*type*/) { return DBL_MAX; }
 
+// An infinite alpha would turn the centre's exp(-alpha * 0) into NaN.
+template <typename Real>
+DACONV_HOST_DEVICE Real finite_alpha(Real alpha) {
+  return alpha > largest(alpha) ? largest(alpha) : alpha;
+}
+
 // Unknown depth becomes NaN, so that any difference with it is NaN too.
 template <typename Real>
 DACONV_HOST_DEVICE Real known_or_nan(Real depth, Real missing) {

@@ -65,6 +65,18 @@ bool is_laid_out(const Tensor& tensor, bool channels_last) {
   return true;
 }
 
+Tensor widened(const char* name, const Tensor& tensor) {
+  require(tensor.scalar_type() == ScalarType::Half, name, " must be ", ScalarType::Half, ", not ",
+          tensor.scalar_type());
+  return torch::stable::to(tensor, ScalarType::Float);
+}
+
+OptionalTensor widened(const char* name, const OptionalTensor& tensor) {
+  return tensor ? OptionalTensor(widened(name, *tensor)) : std::nullopt;
+}
+
+Tensor narrowed(const Tensor& tensor) { return torch::stable::to(tensor, ScalarType::Half); }
+
 View view_of(const Tensor& tensor) {
   const auto strides = tensor.strides();
   return {tensor.data_ptr(), strides[0], strides[1], strides[2], strides[3]};

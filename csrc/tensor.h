@@ -28,6 +28,11 @@ Tensor dense(const Tensor& tensor);
 // Whether a 4-D tensor has the strides that `allocate` would give it, wherever they matter.
 bool is_laid_out(const Tensor& tensor, bool channels_last);
 
+// From float16 to float32 and back, in the same layout.
+Tensor widened(const char* name, const Tensor& tensor);
+OptionalTensor widened(const char* name, const OptionalTensor& tensor);
+Tensor narrowed(const Tensor& tensor);
+
 View view_of(const Tensor& tensor);
 
 // A result that was not asked for is a tensor of shape (0,).

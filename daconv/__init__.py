@@ -14,9 +14,12 @@ __all__ = [
     "depth_bias2d",
     "depth_similarity",
     "kernel_family",
+    "local_dot2d",
+    "local_filter2d",
     "read_depth",
     "use_depth",
     "weighted_conv2d",
+    "weighted_conv_transpose2d",
 ]
 
 try:
@@ -44,3 +47,4 @@ else:
         weighted_conv2d,
     )
     from daconv.modules import DepthAwareAvgPool2d, DepthAwareConv2d, DepthBias2d
+    from daconv.per_pixel import local_dot2d, local_filter2d, weighted_conv_transpose2d

@@ -9,13 +9,16 @@ import daconv
 from harness.definition import Window, pair
 from harness.settings import forced_family, tf32
 
-FAMILIES = ("stem", "depthwise", "sm90", "sm80", "gather")
+FAMILIES = ("stem", "depthwise", "sm90", "sm80", "gather", "band")
 DTYPES = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
 DIFFERENTIABLE = {
     "conv": ("input", "weight", "bias", "depth", "alpha"),
     "weighted": ("input", "weight", "bias", "taps"),
     "pool": ("input", "depth", "alpha"),
     "bias": ("input", "weight", "depth"),
+    "filter": ("input", "taps"),
+    "dot": ("input", "query"),
+    "transposed": ("input", "weight", "bias", "taps"),
 }
 # The axes from outermost to innermost, the elements cut from each end of an axis, and its step.
 LAYOUTS = {

@@ -171,6 +171,78 @@ def depth_bias(input, depth, weight, stride=1, padding=0, dilation=1, *, missing
     return input.double() + feature_sum(bias_features(log_steps(depth, window, missing)), weight)
 
 
+def local_windows(image, window, groups, upsample, padding_mode):
+    """(N, groups, channels of one, taps, rows, columns), with a window for each fine pixel."""
+    image = image.double()
+    if padding_mode != "zeros":
+        image = F.pad(image, window.padding, padding_mode)
+        window = Window(image.shape[2:], window.kernel, window.stride, 0, window.dilation)
+    rows, columns = (
+        torch.arange(n * upsample, device=image.device) // upsample for n in window.out
+    )
+    return window.taps(image)[..., rows, :][..., columns].unflatten(1, (groups, -1))
+
+
+def local_filter(
+    input,
+    filters,
+    kernel_size,
+    stride=1,
+    padding="same",
+    dilation=1,
+    *,
+    upsample=1,
+    padding_mode="zeros",
+):
+    window = Window(input.shape[2:], kernel_size, stride, padding, dilation)
+    windows = local_windows(input, window, filters.shape[1], upsample, padding_mode)
+    return (windows * filters.double().unsqueeze(2)).sum(3).flatten(1, 2)
+
+
+def local_dot(
+    query,
+    key,
+    kernel_size,
+    stride=1,
+    padding="same",
+    dilation=1,
+    *,
+    groups=1,
+    upsample=1,
+    padding_mode="zeros",
+):
+    window = Window(key.shape[2:], kernel_size, stride, padding, dilation)
+    windows = local_windows(key, window, groups, upsample, padding_mode)
+    return (windows * query.double().unflatten(1, (groups, -1)).unsqueeze(3)).sum(2)
+
+
+def weighted_conv_transpose(
+    input,
+    tap_weights,
+    weight,
+    bias=None,
+    stride=1,
+    padding=0,
+    output_padding=0,
+    dilation=1,
+    groups=1,
+):
+    """Tap by tap, each pixel's share is moved to its place on a canvas, which is then cropped."""
+    (sy, sx), (py, px), (ey, ex), (dy, dx) = map(pair, (stride, padding, output_padding, dilation))
+    (batch, _, height, width), (kh, kw) = input.shape, weight.shape[2:]
+    filters = weight.double().flatten(2).unflatten(0, (groups, -1))
+    sent = torch.einsum("ngiyx,giot->ngotyx", input.double().unflatten(1, (groups, -1)), filters)
+    sent = sent.flatten(1, 2) * tap_weights.double().unsqueeze(1)
+    rows = torch.arange(kh)[:, None, None, None] * dy + torch.arange(height)[:, None] * sy
+    columns = torch.arange(kw)[:, None, None] * dx + torch.arange(width) * sx
+    size = int(rows.max()) + 1 + ey, int(columns.max()) + 1 + ex
+    places = (rows * size[1] + columns).flatten().to(input.device)
+    canvas = sent.new_zeros(batch, sent.shape[1], math.prod(size))
+    canvas = canvas.index_add(2, places, sent.flatten(2)).unflatten(2, size)
+    output = canvas[..., py : size[0] - py, px : size[1] - px]
+    return output if bias is None else output + bias.double()[:, None, None]
+
+
 def mismatch(name, actual, expected, tolerance):
     """Says which elements are further off than `tolerance`, or returns None if none is.
 

@@ -18,6 +18,8 @@ OPERAND_ROUNDINGS = 8
 # exp(-x) magnifies the rounding of x, which reaches 18 in these tests.
 TABLE_ROUNDINGS = 128
 TF32_ROUNDOFF = 2.0**-11
+# Per-pixel filters round no operand, except a float32 filter to the sum of two bfloat16 numbers.
+SPLIT_ROUNDOFF = 2.0**-17
 COLUMNS_AT_ONCE = 2**25  # bounds the definition's memory
 SUMMED_OVER_SAMPLES = ("weight", "bias", "alpha")
 
@@ -35,7 +37,7 @@ def gradients(output, grad_output, leaves):
 
 def values_and_squares(case, tensors):
     """Each result by name, and the sum of its squared terms."""
-    if case.op == "bias":
+    if hasattr(case, "values_and_squares"):
         return case.values_and_squares(tensors)
     wide = {name: tensor.detach().double() for name, tensor in tensors.items()}
     leaves = {name: wide[name].requires_grad_() for name in case.gradients}
@@ -77,6 +79,8 @@ def values_and_squares(case, tensors):
 
 
 def term_count(case, name):
+    if hasattr(case, "term_count"):
+        return case.term_count(name)
     batch, channels, *out = case.output_shape
     pixels, fan_in = batch * math.prod(out), math.prod(case.weight_shape[1:])
     if name in ("weight", "bias"):
@@ -91,6 +95,8 @@ def term_count(case, name):
 def result_dtype(case, name):
     if case.op == "bias" and name == "weight":
         return case.weight_dtype
+    if case.op == "filter" and name == "taps":
+        return case.table_dtype
     in_table = name in ("depth", "alpha", "taps")
     return torch.promote_types(case.dtype, torch.float32) if in_table else case.dtype
 
@@ -102,6 +108,8 @@ def tolerance(case, name, value, spread):
     sums = roundoff(torch.promote_types(case.dtype, torch.float32))
     in_tf32 = case.tf32 and case.dtype == torch.float32 and case.device != "cpu"
     operands = TF32_ROUNDOFF if in_tf32 else roundoff(case.dtype)
+    if case.op in ("filter", "dot") and case.padding_mode == "zeros":
+        operands = min(operands, SPLIT_ROUNDOFF)
     root = math.sqrt(term_count(case, name))
     # Operands are of order 1, and float16 loses a tap weight below its smallest subnormal.
     underflow = 16 * root * torch.finfo(case.dtype).tiny * torch.finfo(case.dtype).eps
@@ -112,6 +120,7 @@ def tolerance(case, name, value, spread):
 def expectations(case, tensors):
     """(value, tolerance) for the output and each wanted gradient."""
     columns = case.shape[1] * case.window.footprint * math.prod(case.window.out)
+    columns *= getattr(case, "upsample", 1) ** 2
     samples = max(COLUMNS_AT_ONCE // columns, 1)
     parts = []
     for first in range(0, max(case.shape[0], 1), samples):

@@ -45,4 +45,4 @@ def gpu_runs(family):
     capability = torch.cuda.get_device_capability()
     if family == "sm90":
         return capability == (9, 0)
-    return family not in ("sm80", "stem") or capability >= (8, 0)
+    return family not in ("sm80", "stem", "band") or capability >= (8, 0)

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cpu/chunking.h"
-#include "cpu/patch.h"
+#include "cpu/tile_table.h"
 
 namespace daconv::cpu {
 
@@ -18,19 +18,16 @@ class Columns {
   Columns(const Pass& pass, const Chunking& chunking, const Tile& largest, int width)
       : pass_(pass),
         patch_(pass.sweep, largest, chunking.groups.size * chunking.channels.size, false),
-        table_(largest, pass.sweep.taps(), Lanes::kPixels),
+        table_(pass, largest, Lanes::kPixels),
         stride_(padded_stride<Real>(std::min(width, largest.pixels()))),
-        columns_(chunking.rows() * stride_) {
-    // Without a table the columns are left unweighted.
-    if (!pass.table) table_.fill(1);
-  }
+        columns_(chunking.rows() * stride_) {}
 
   const Real* data() const { return columns_.data(); }
   int64_t stride() const { return stride_; }
 
   void move_to(const Tile& tile) {
     if (!patch_.move_to(tile)) return;
-    if (pass_.table) table_.load_table(pass_, tile);
+    table_.move_to(pass_, tile);
     list_pieces(tile);
     find_live_taps(tile);
   }
@@ -102,7 +99,7 @@ class Columns {
   const Kernels<Real>& kernels_ = kernels<Real>();
   const Pass& pass_;
   Patch<Real> patch_;
-  TileBuffer<Real> table_;
+  TileTable<Real> table_;
   int64_t stride_;
   Scratch<Real> columns_;
   std::vector<Piece> pieces_;

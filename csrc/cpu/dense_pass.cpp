@@ -125,7 +125,7 @@ void run_dense(const Pass& pass) {
   // Groups that are loaded together are also stored together, and so need all their outputs.
   const Plan plan = plan_tasks(pass, chunking.groups.count(), chunking.groups.size == 1, threads);
   const PackedFilter<Real> filter(pass, chunking, plan.bands, false, plan.tiling.count());
-  const Scratch<Real> bias = load_bias<Real>(pass);
+  const Scratch<Real> bias = load_bias<Real>(pass.bias, pass.groups * pass.outputs);
   const int64_t count = plan.tiling.count() * chunking.groups.count() * plan.bands.count();
 
   share_tasks(count, threads, [&](Tasks& tasks) {
@@ -153,7 +153,7 @@ void run_dense(const Pass& pass) {
 // The transposed filter times the output's gradient is the gradient of the weighted columns. Its
 // product with the unweighted columns, summed over channels, is that of the table.
 template <typename Real>
-void dense_tap_gradient(const Pass& forward, const Image& grad_taps) {
+void dense_tap_gradient(const Pass& forward) {
   const Kernels<Real>& k = kernels<Real>();
   Pass pass = forward;
   pass.table = {};
@@ -195,14 +195,14 @@ void dense_tap_gradient(const Pass& forward, const Image& grad_taps) {
                   task.groups.count * pass.outputs);
         walker.for_each_part(task, next, next, add_part);
       }
-      sums.store(grad_taps, plan.tiling[tasks.index()], 0, pass.sweep.taps());
+      sums.store(forward.table, plan.tiling[tasks.index()], 0, pass.sweep.taps());
     }
   });
 }
 
 template void run_dense<float>(const Pass&);
 template void run_dense<double>(const Pass&);
-template void dense_tap_gradient<float>(const Pass&, const Image&);
-template void dense_tap_gradient<double>(const Pass&, const Image&);
+template void dense_tap_gradient<float>(const Pass&);
+template void dense_tap_gradient<double>(const Pass&);
 
 }  // namespace daconv::cpu

@@ -1,12 +1,14 @@
-// Depthwise layers and pooling: a stencil on the patch, and the gradient of the tap table.
+// Depthwise layers, pooling and per-pixel filters: a stencil on the patch, and the gradient of the
+// tap table.
 #include "cpu/primitives.h"
 #include "cpu/stencil_rows.h"
 #include "cpu/threads.h"
+#include "cpu/tile_table.h"
 
 namespace daconv::cpu {
 namespace {
 
-// As [tap][channel]. Pooling's taps share one row of ones.
+// As [tap][channel]. Without a filter, the taps share one row of ones.
 template <typename Real>
 struct TapFilter {
   explicit TapFilter(const Pass& pass)
@@ -54,7 +56,7 @@ constexpr Staging kTransposed{true, 32, {1024, 160}};
 Staging choose_staging(const Pass& pass, int lanes) {
   constexpr int kLargeKernel = 25;
   const auto used = [&](int count) { return static_cast<double>(count) / round_up(count, lanes); };
-  const double advantage = used(pass.groups) / used(pass.sweep.x.targets);
+  const double advantage = used(pass.table_channels) / used(pass.sweep.x.targets);
   if (pass.target.view.c == 1) return advantage > 0.33 ? kChannelLanes : kColumnLanes;
   return advantage > (pass.sweep.taps() >= kLargeKernel ? 0.85 : 2) ? kTransposed : kColumnLanes;
 }
@@ -76,56 +78,103 @@ void run_in_place(const Pass& pass, const TapFilter<Real>& filter, const Real* b
   });
 }
 
+// Channels that are loaded together. They share a table.
+struct Bands {
+  Parts of_group;
+  int groups;
+
+  Bands(const Pass& pass, int limit)
+      : of_group(even_parts(pass.table_channels, limit, kChannelUnit)),
+        groups(pass.groups / pass.table_channels) {}
+
+  int count() const { return of_group.count() * groups; }
+  Range take(int64_t& number) const {
+    const Range band = of_group.take(number);
+    const auto group = static_cast<int>(std::exchange(number, number / groups) % groups);
+    return {group * of_group.total + band.first, band.count};
+  }
+};
+
+// One thread's scratch memory for a pass that goes through patches.
+template <typename Real>
+class PatchStencil {
+ public:
+  PatchStencil(const Pass& pass, const TapFilter<Real>& filter, const Tile& largest, int channels,
+               bool channel_lanes)
+      : patch(pass.sweep, largest, channels, channel_lanes),
+        table(pass, largest, channel_lanes ? Lanes::kPixels : Lanes::kColumns),
+        sums(largest, channels, channel_lanes ? Lanes::kChannels : Lanes::kColumns),
+        filter_(filter),
+        channel_lanes_(channel_lanes),
+        taps_(
+            patch_taps(patch, pass.sweep.taps(), channel_lanes ? table.stride() : filter.stride)) {}
+
+  // The sums start from the band's `bias`, or go on where that is null.
+  void run(const Tile& tile, Range band, const Real* bias) {
+    const Kernels<Real>& k = kernels<Real>();
+    const int taps = static_cast<int>(taps_.size());
+    const Real* weights = filter_.scratch.data() + band.first;
+    const View table_view = table.view(tile), sums_view = sums.view(tile);
+    for (int n = 0; n < tile.samples; ++n) {
+      for (int y = 0; y < tile.rows; ++y) {
+        const Real* tap_weights = table_view.at<Real>(n, 0, y, 0);
+        Real* result = sums_view.at<Real>(n, 0, y, 0);
+        if (channel_lanes_) {
+          const StencilTerms<Real> terms{
+              taps_.data(),      taps,           tile.columns, band.count,
+              patch.at(n, 0, y), patch.view().x, tap_weights};
+          k.stencil({terms, weights, filter_.stride, nullptr, bias, result, sums.stride(),
+                     ahead.upcoming()});
+        } else {
+          const StencilTerms<Real> terms{
+              taps_.data(),      taps,           band.count, tile.columns,
+              patch.at(n, 0, y), patch.view().c, weights};
+          k.stencil({terms, tap_weights, table.stride(), bias, nullptr, result, sums.stride(),
+                     ahead.upcoming()});
+        }
+      }
+    }
+  }
+
+  Patch<Real> patch;
+  TileTable<Real> table;
+  TileBuffer<Real> sums;
+  Lookahead ahead;
+
+ private:
+  const TapFilter<Real>& filter_;
+  bool channel_lanes_;
+  std::vector<StencilTap> taps_;
+};
+
 template <typename Real>
 void run_on_patches(const Pass& pass, const TapFilter<Real>& filter, const Real* bias,
                     int threads) {
-  const Kernels<Real>& k = kernels<Real>();
-  const Staging staging = choose_staging(pass, k.lanes);
-  const bool channel_lanes = staging.channel_lanes;
-  const Parts bands = even_parts(pass.groups, staging.channels, kChannelUnit);
+  const Staging staging = choose_staging(pass, kernels<Real>().lanes);
+  const Bands bands(pass, staging.channels);
   const Tiling tiling = plan_tiles(pass.sweep, staging.tile, bands.count(), threads);
-  const int taps = pass.sweep.taps();
+  const std::vector<Pass> parts = pass.subpixels();
+  const bool adds_parts = pass.table_at_source;
 
   share_tasks(tiling.count() * bands.count(), threads, [&](Tasks& tasks) {
-    const Tile& largest = tiling.largest();
-    Patch<Real> patch(pass.sweep, largest, bands.size, channel_lanes);
-    const TileBuffer<Real> table(largest, taps, channel_lanes ? Lanes::kPixels : Lanes::kColumns);
-    const TileBuffer<Real> sums(largest, bands.size,
-                                channel_lanes ? Lanes::kChannels : Lanes::kColumns);
-    const auto list = patch_taps(patch, taps, channel_lanes ? table.stride() : filter.stride);
-    Lookahead ahead;
+    PatchStencil<Real> stencil(pass, filter, tiling.largest(), bands.of_group.size,
+                               staging.channel_lanes);
     while (tasks.next()) {
       int64_t index = tasks.index(), next = index + 1;
       const Range band = bands.take(index), next_band = bands.take(next);
       const Tile tile = tiling[index];
-      if (patch.move_to(tile)) table.load_table(pass, tile);
-      patch.load(pass.source, band.first, band.count);
-      ahead.clear();
-      ahead.add(tile.of(pass.target, band.first), tile.extent(band.count));
-      patch.expect(tiling[next], pass.source, next_band.first, next_band.count, ahead);
-
-      const Real* weights = filter.scratch.data() + band.first;
-      const View table_view = table.view(tile), sums_view = sums.view(tile);
-      for (int n = 0; n < tile.samples; ++n) {
-        for (int y = 0; y < tile.rows; ++y) {
-          const Real* tap_weights = table_view.at<Real>(n, 0, y, 0);
-          Real* result = sums_view.at<Real>(n, 0, y, 0);
-          if (channel_lanes) {
-            const StencilTerms<Real> terms{
-                list.data(),       taps,           tile.columns, band.count,
-                patch.at(n, 0, y), patch.view().x, tap_weights};
-            k.stencil({terms, weights, filter.stride, nullptr, bias + band.first, result,
-                       sums.stride(), ahead.upcoming()});
-          } else {
-            const StencilTerms<Real> terms{
-                list.data(),       taps,           band.count, tile.columns,
-                patch.at(n, 0, y), patch.view().c, weights};
-            k.stencil({terms, tap_weights, table.stride(), bias + band.first, nullptr, result,
-                       sums.stride(), ahead.upcoming()});
-          }
-        }
+      const bool needs_table = stencil.patch.move_to(tile) || bands.groups > 1 || parts.size() > 1;
+      stencil.ahead.clear();
+      stencil.ahead.add(tile.of(parts.front().target, band.first), tile.extent(band.count));
+      stencil.patch.expect(tiling[next], parts.front().source, next_band.first, next_band.count,
+                           stencil.ahead);
+      for (const Pass& part : parts) {
+        const bool is_first = &part == &parts.front(), is_last = &part == &parts.back();
+        if (needs_table) stencil.table.move_to(part, tile, band.first);
+        if (is_first || adds_parts) stencil.patch.load(part.source, band.first, band.count);
+        stencil.run(tile, band, is_first || !adds_parts ? bias + band.first : nullptr);
+        if (is_last || !adds_parts) stencil.sums.store(part.target, tile, band.first, band.count);
       }
-      sums.store(pass.target, tile, band.first, band.count);
     }
   });
 }
@@ -135,56 +184,65 @@ void run_on_patches(const Pass& pass, const TapFilter<Real>& filter, const Real*
 template <typename Real>
 void run_depthwise(const Pass& pass) {
   const auto run = RowsInPlace<Real>::suits(pass) ? run_in_place<Real> : run_on_patches<Real>;
-  run(pass, TapFilter<Real>(pass), load_bias<Real>(pass).data(), threads_for(pass.multiply_adds()));
+  run(pass, TapFilter<Real>(pass), load_bias<Real>(pass.bias, pass.groups).data(),
+      threads_for(pass.multiply_adds()));
 }
 
 // The sum is over channels, so the lanes are pixels in either layout.
 template <typename Real>
-void depthwise_tap_gradient(const Pass& pass, const Image& grad_taps) {
-  const Parts bands{pass.groups, std::min(pass.groups, kColumnLanes.channels)};
+void depthwise_tap_gradient(const Pass& pass) {
+  const Bands bands(pass, kColumnLanes.channels);
   const int threads = threads_for(pass.multiply_adds());
-  const Tiling tiling = plan_tiles(pass.sweep, kColumnLanes.tile, 1, threads);
+  const Tiling tiling = plan_tiles(pass.sweep, kColumnLanes.tile, bands.groups, threads);
+  const std::vector<Pass> parts = pass.subpixels();
   const TapFilter<Real> filter(pass);
-  const int taps = pass.sweep.taps();
+  const int taps = pass.sweep.taps(), band_count = bands.of_group.count();
 
-  share_tasks(tiling.count(), threads, [&](Tasks& tasks) {
-    Patch<Real> patch(pass.sweep, tiling.largest(), bands.size, false);
-    const TileBuffer<Real> grad(tiling.largest(), bands.size, Lanes::kColumns);
+  share_tasks(tiling.count() * bands.groups, threads, [&](Tasks& tasks) {
+    Patch<Real> patch(pass.sweep, tiling.largest(), bands.of_group.size, false);
+    const TileBuffer<Real> grad(tiling.largest(), bands.of_group.size, Lanes::kColumns);
     const TileBuffer<Real> sums(tiling.largest(), taps, Lanes::kColumns);
     const auto list = patch_taps(patch, taps, filter.stride);
     Upcoming nothing{};
-    while (tasks.next()) {
-      const Tile tile = tiling[tasks.index()];
+    const auto add_band = [&](const Tile& tile, Range band) {
       const View grad_view = grad.view(tile), sums_view = sums.view(tile);
-      patch.move_to(tile);
-      sums.fill(0);
-      for (int i = 0; i < bands.count(); ++i) {
-        const Range band = bands[i];
-        patch.load(pass.source, band.first, band.count);
-        grad.load(pass.target, tile, band.first, band.count);
-        for (int n = 0; n < tile.samples; ++n) {
-          for (int y = 0; y < tile.rows; ++y) {
-            const StencilTerms<Real> terms{list.data(),
-                                           taps,
-                                           band.count,
-                                           tile.columns,
-                                           patch.at(n, 0, y),
-                                           patch.view().c,
-                                           filter.scratch.data() + band.first};
-            kernels<Real>().stencil_gradient({terms, grad_view.at<Real>(n, 0, y, 0), grad.stride(),
-                                              sums_view.at<Real>(n, 0, y, 0), sums.stride(),
-                                              &nothing});
-          }
+      for (int n = 0; n < tile.samples; ++n) {
+        for (int y = 0; y < tile.rows; ++y) {
+          const StencilTerms<Real> terms{list.data(),
+                                         taps,
+                                         band.count,
+                                         tile.columns,
+                                         patch.at(n, 0, y),
+                                         patch.view().c,
+                                         filter.scratch.data() + band.first};
+          kernels<Real>().stencil_gradient({terms, grad_view.at<Real>(n, 0, y, 0), grad.stride(),
+                                            sums_view.at<Real>(n, 0, y, 0), sums.stride(),
+                                            &nothing});
         }
       }
-      sums.store(grad_taps, tile, 0, taps);
+    };
+    while (tasks.next()) {
+      const Tile tile = tiling[tasks.index() / bands.groups];
+      const int first = static_cast<int>(tasks.index() % bands.groups) * pass.table_channels;
+      patch.move_to(tile);
+      for (const Pass& part : parts) {
+        sums.fill(0);
+        for (int i = 0; i < band_count; ++i) {
+          const Range band{first + bands.of_group[i].first, bands.of_group[i].count};
+          if (band_count > 1 || &part == &parts.front())
+            patch.load(part.source, band.first, band.count);
+          grad.load(part.target, tile, band.first, band.count);
+          add_band(tile, band);
+        }
+        sums.store(part.table_of(first), tile, 0, taps);
+      }
     }
   });
 }
 
 template void run_depthwise<float>(const Pass&);
 template void run_depthwise<double>(const Pass&);
-template void depthwise_tap_gradient<float>(const Pass&, const Image&);
-template void depthwise_tap_gradient<double>(const Pass&, const Image&);
+template void depthwise_tap_gradient<float>(const Pass&);
+template void depthwise_tap_gradient<double>(const Pass&);
 
 }  // namespace daconv::cpu

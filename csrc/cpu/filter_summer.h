@@ -50,11 +50,11 @@ class FilterSummer {
   struct Staged {
     Staged(const Pass& pass, const Tile& largest, int channels)
         : patch(pass.sweep, largest, channels, true),
-          table(largest, pass.sweep.taps(), Lanes::kPixels),
+          table(pass, largest, Lanes::kPixels),
           taps(patch_taps(patch, pass.sweep.taps(), table.stride())) {}
 
     Patch<Real> patch;
-    TileBuffer<Real> table;
+    TileTable<Real> table;
     std::vector<StencilTap> taps;
   };
 
@@ -97,7 +97,7 @@ class FilterSummer {
   void add_staged(Staged& staged, const FilterBlock& block, const Tile& tile, const Tile& next,
                   Real* sums) {
     auto& [patch, table, taps] = staged;
-    if (patch.move_to(tile)) table.load_table(pass_, tile);
+    if (patch.move_to(tile)) table.move_to(pass_, tile);
     patch.load(pass_.source, block.outputs.first, block.outputs.count);
     patch.expect(next, pass_.source, block.outputs.first, block.outputs.count, ahead_);
     const View table_view = table.view(tile), grad_view = grad_.view(tile);

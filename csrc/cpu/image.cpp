@@ -34,9 +34,15 @@ Runs ordered_runs(const View& from, const View& to, const Extent& extent) {
 }
 
 Image table_image(const void* data, const Geometry& geometry, DType input_type) {
-  const int64_t area = geometry.out_area();
-  return {{const_cast<void*>(data), area * geometry.taps(), area, geometry.x.out, 1},
-          input_type == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32};
+  ConvShape shape{};
+  shape.dtype = input_type;
+  return table_image(data, contiguous_table(geometry), shape);
+}
+
+Image table_image(const void* data, const TableStrides& strides, const ConvShape& shape) {
+  const bool as_input = shape.narrow_table || shape.dtype == DType::kFloat64;
+  return {{const_cast<void*>(data), strides.n, strides.tap, strides.y, strides.x},
+          as_input ? shape.dtype : DType::kFloat32};
 }
 
 Image channel_image(const void* data, DType dtype) {

@@ -29,6 +29,9 @@ struct Image {
 // A table with one channel for each tap.
 Image table_image(const void* data, const Geometry& geometry, DType input_type);
 
+// The table of the first group of channels.
+Image table_image(const void* data, const TableStrides& strides, const ConvShape& shape);
+
 // One value for each channel.
 Image channel_image(const void* data, DType dtype);
 

@@ -17,6 +17,13 @@ Walk backward_walk(const Axis& axis, int phase) {
   return walk;
 }
 
+// The centres of the windows that `walk` reads, and then the target itself.
+Walk backward_depth_walk(const Axis& axis, int phase, Walk walk) {
+  for (Walk::Tap& tap : walk.taps) tap.offset = axis.centre(tap.offset);
+  walk.taps.push_back({axis.kernel, phase});
+  return {walk.targets, axis.in, axis.stride, walk.taps};
+}
+
 // How far apart in the kernel the taps of one phase are.
 int tap_spacing(const Axis& axis) { return axis.stride / std::gcd(axis.stride, axis.dilation); }
 
@@ -30,12 +37,21 @@ Walk forward_walk(const Axis& axis) {
   return walk;
 }
 
+Sweep forward_depth_sweep(const Geometry& geometry) {
+  const auto with_centre = [](const Axis& axis) {
+    Walk walk = forward_walk(axis);
+    walk.taps.push_back({axis.kernel, axis.centre(0)});
+    return walk;
+  };
+  return {geometry.batch, with_centre(geometry.y), with_centre(geometry.x)};
+}
+
 double Pass::multiply_adds() const {
   // Moving an element costs about as much as this many, and dominates narrow layers.
   constexpr double kMove = 16;
   const double per_group =
       (sweep.taps() * (outputs + kMove / 4) + kMove) * inputs + kMove * outputs;
-  return static_cast<double>(sweep.pixels()) * groups * per_group;
+  return static_cast<double>(sweep.pixels()) * upsample * upsample * groups * per_group;
 }
 
 Image Pass::filter_of(int64_t group) const {
@@ -44,6 +60,25 @@ Image Pass::filter_of(int64_t group) const {
   return {{by_group.from(group, 0, 0, 0).view.data, filter.view.n, filter.view.c, filter.view.y,
            filter.view.x},
           filter.dtype};
+}
+
+Image Pass::table_of(int channel) const {
+  Image part = table;
+  part.view.data = static_cast<char*>(table.view.data) +
+                   channel / table_channels * table_group * element_bytes(table.dtype);
+  return part;
+}
+
+std::vector<Pass> Pass::subpixels() const {
+  std::vector<Pass> parts(static_cast<size_t>(upsample) * upsample, *this);
+  for (int i = 0; i < upsample * upsample; ++i) {
+    Pass& part = parts[i];
+    part.upsample = 1;
+    for (Image* fine : {&part.table, table_at_source ? &part.source : &part.target}) {
+      *fine = fine->from(0, 0, i / upsample, i % upsample).every(upsample, upsample);
+    }
+  }
+  return parts;
 }
 
 Pass forward_pass(const ConvArgs& args) {
@@ -58,15 +93,21 @@ Pass forward_pass(const ConvArgs& args) {
           {args.weight, s.dtype},
           s.group_outputs() * args.weight.n,
           channel_image(args.bias, s.dtype),
-          table_image(args.taps.table, g, s.dtype),
+          table_image(args.taps.table, args.taps.strides, s),
+          args.taps.strides.group,
+          s.table_channels(),
           g.x.kernel,
-          false};
+          false,
+          s.upsample,
+          args.taps.similarity,
+          args.taps.similarity ? forward_depth_sweep(g) : Sweep{}};
 }
 
 void for_each_input_gradient_pass(const ConvGradArgs& args,
                                   const std::function<void(const Pass&)>& run) {
   const Geometry& g = args.shape.geometry;
-  Pass pass = forward_pass({args.shape, args.grad_output, args.weight, args.taps, nullptr, {}});
+  Pass pass =
+      forward_pass({args.shape, args.grad_output, args.weight, args.taps, args.input_bias, {}});
   std::swap(pass.inputs, pass.outputs);
   std::swap(pass.filter.view.n, pass.filter.view.c);
   pass.table_at_source = true;
@@ -75,6 +116,10 @@ void for_each_input_gradient_pass(const ConvGradArgs& args,
   for (int y = 0; y < std::min(g.y.stride, g.y.in); ++y) {
     for (int x = 0; x < std::min(g.x.stride, g.x.in); ++x) {
       pass.sweep = {g.batch, backward_walk(g.y, y), backward_walk(g.x, x)};
+      if (pass.similarity) {
+        pass.depth_sweep = {g.batch, backward_depth_walk(g.y, y, pass.sweep.y),
+                            backward_depth_walk(g.x, x, pass.sweep.x)};
+      }
       pass.target = gradient.from(0, 0, y, x).every(g.y.stride, g.x.stride);
       if (filter && pass.sweep.taps() > 0) {
         pass.filter = filter.from(0, 0, pass.sweep.y.taps[0].index, pass.sweep.x.taps[0].index)

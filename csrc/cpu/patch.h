@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cpu/lookahead.h"
+#include "cpu/strips.h"
 #include "cpu/tile_buffer.h"
 
 namespace daconv::cpu {

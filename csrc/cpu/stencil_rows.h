@@ -24,7 +24,10 @@ template <typename Real>
 class RowsInPlace {
  public:
   static bool suits(const Pass& pass) {
-    return pass.source.dtype == kDTypeOf<Real> && pass.source.view.c == 1 &&
+    const bool plain_table = !pass.similarity && pass.table.dtype == kDTypeOf<Real> &&
+                             pass.table.view.x == 1 && pass.table_channels == pass.groups &&
+                             pass.upsample == 1;
+    return plain_table && pass.source.dtype == kDTypeOf<Real> && pass.source.view.c == 1 &&
            pass.target.view.c == 1 && pass.groups % kernels<Real>().lanes == 0;
   }
 

@@ -3,12 +3,14 @@
 
 #include "cpu/threads.h"
 #include "params.h"
+#include "similarity_rules.h"
 
 namespace daconv::cpu {
 
 template <typename Real>
 Real alpha_of(const SimilarityArgs& a) {
-  return a.alpha_tensor ? *static_cast<const Real*>(a.alpha_tensor) : static_cast<Real>(a.alpha);
+  return finite_alpha(a.alpha_tensor ? *static_cast<const Real*>(a.alpha_tensor)
+                                     : static_cast<Real>(a.alpha));
 }
 
 inline int table_threads(const Geometry& g) {

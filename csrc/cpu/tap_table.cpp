@@ -1,7 +1,5 @@
 // The tap table, from depth.
-#include <limits>
-
-#include "cpu/patch.h"
+#include "cpu/depth_weigher.h"
 #include "cpu/primitives.h"
 #include "cpu/table_terms.h"
 #include "similarity_rules.h"
@@ -11,14 +9,8 @@ namespace {
 
 constexpr TileLimits kTile{4096, 1024};
 
-// One more tap on each axis reads the window's centre.
-Walk walk_with_centre(const Axis& axis) {
-  Walk walk = forward_walk(axis);
-  walk.taps.push_back({axis.kernel, axis.centre(0)});
-  return walk;
-}
-
-// Divides one row of the tile by its sum over the taps that count.
+// Divides one row of the tile by its sum over the taps that count, and leaves the reciprocals in
+// `sums`.
 template <typename Real>
 void normalise(const SimilarityArgs& a, const Tile& tile, int row, Real* table, int64_t tap_stride,
                Real* sums) {
@@ -48,33 +40,43 @@ void normalise(const SimilarityArgs& a, const Tile& tile, int row, Real* table, 
 template <typename Real>
 void similarity(const SimilarityArgs& a) {
   const Geometry& g = a.geometry;
-  const Sweep sweep{g.batch, walk_with_centre(g.y), walk_with_centre(g.x)};
+  const Sweep sweep = forward_depth_sweep(g);
   const Tiling tiling(sweep, kTile);
-  const Image depth{{const_cast<void*>(a.depth), g.in_area(), 0, g.x.in, 1}, a.dtype};
   const Image taps = table_image(a.taps, g, a.dtype);
-  const Real alpha = alpha_of<Real>(a), missing = static_cast<Real>(a.missing);
 
   share_tasks(tiling.count(), table_threads(g), [&](Tasks& tasks) {
-    Patch<Real> patch(sweep, tiling.largest(), 1, false, std::numeric_limits<Real>::quiet_NaN());
-
+    DepthWeigher<Real> weigher(a, sweep, tiling.largest());
     const Scratch<Real> sums(tiling.largest().columns);
-    const int64_t* offsets = patch.tap_offsets();
     while (tasks.next()) {
       const Tile tile = tiling[tasks.index()];
       const View view = tile.of(taps, 0).view;
-      patch.move_to(tile);
-      patch.load(depth, 0, 1);
-      patch.change_each([missing](Real value) { return known_or_nan(value, missing); });
-      for (int n = 0; n < tile.samples; ++n) {
-        const Real* window = patch.at(n, 0, 0);
-        for (int tap = 0; tap < g.taps(); ++tap) {
-          kernels<Real>().likeness({tile.rows, tile.columns, window + offsets[sweep.taps() - 1],
-                                    window + offsets[tap + tap / g.x.kernel], patch.view().y, alpha,
-                                    view.at<Real>(n, tap, 0, 0), view.y});
-        }
-        for (int y = 0; a.divisor != Divisor::kNone && y < tile.rows; ++y) {
-          normalise(a, tile, y, view.at<Real>(n, 0, y, 0), view.c, sums.data());
-        }
+      weigher.weigh(tile, view);
+      for (int line = 0; a.divisor != Divisor::kNone && line < tile.samples * tile.rows; ++line) {
+        const int n = line / tile.rows, y = line % tile.rows;
+        normalise(a, tile, y, view.at<Real>(n, 0, y, 0), view.c, sums.data());
+      }
+    }
+  });
+}
+
+template <typename Real>
+void window_scales(const SimilarityArgs& a, Real* scales) {
+  const Geometry& g = a.geometry;
+  const Sweep sweep = forward_depth_sweep(g);
+  const Tiling tiling(sweep, kTile);
+  const View map{scales, g.out_area(), 0, g.x.out, 1};
+
+  share_tasks(tiling.count(), table_threads(g), [&](Tasks& tasks) {
+    DepthWeigher<Real> weigher(a, sweep, tiling.largest());
+    const TileBuffer<Real> weights(tiling.largest(), g.taps(), Lanes::kPixels);
+    while (tasks.next()) {
+      const Tile tile = tiling[tasks.index()];
+      const View view = weights.view(tile);
+      weigher.weigh(tile, view);
+      for (int line = 0; line < tile.samples * tile.rows; ++line) {
+        const int n = line / tile.rows, y = line % tile.rows;
+        normalise(a, tile, y, view.at<Real>(n, 0, y, 0), view.c,
+                  map.at<Real>(tile.sample + n, 0, tile.row + y, tile.column));
       }
     }
   });
@@ -82,5 +84,7 @@ void similarity(const SimilarityArgs& a) {
 
 template void similarity<float>(const SimilarityArgs&);
 template void similarity<double>(const SimilarityArgs&);
+template void window_scales<float>(const SimilarityArgs&, float*);
+template void window_scales<double>(const SimilarityArgs&, double*);
 
 }  // namespace daconv::cpu

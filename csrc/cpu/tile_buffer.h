@@ -5,7 +5,6 @@
 
 #include "cpu/image.h"
 #include "cpu/scratch.h"
-#include "cpu/strips.h"
 #include "cpu/tiling.h"
 
 namespace daconv::cpu {
@@ -43,26 +42,6 @@ class TileBuffer {
     cpu::store<Real>(view(tile), tile.of(image, first_channel), tile.extent(channels));
   }
 
-  // The tile's tap weights, with a channel for each of the pass's taps.
-  void load_table(const Pass& pass, const Tile& tile) const {
-    const Sweep& sweep = pass.sweep;
-    if (!pass.table_at_source) return load(pass.table, tile, 0, sweep.taps());
-    fill(0);
-    for (int tap = 0; tap < sweep.taps(); ++tap) {
-      const Walk::Tap& y = sweep.y_tap(tap);
-      const Walk::Tap& x = sweep.x_tap(tap);
-      const Strip rows = Strip{int64_t{tile.row} + y.offset, 0, tile.rows}.clipped(sweep.y);
-      const Strip columns =
-          Strip{int64_t{tile.column} + x.offset, 0, tile.columns}.clipped(sweep.x);
-      if (rows.count == 0 || columns.count == 0) continue;
-      View to = view(tile);
-      to.data = to.at<Real>(0, tap, rows.slot, columns.slot);
-      const int channel = y.index * pass.kernel_width + x.index;
-      cpu::load<Real>(pass.table.from(tile.sample, channel, rows.source, columns.source), to,
-                      {tile.samples, 1, rows.count, columns.count});
-    }
-  }
-
  private:
   int64_t pitch(const Tile& tile) const {
     return round_up(tile.columns, lanes_ == Lanes::kColumns ? kernels<Real>().lanes : 1);
@@ -74,13 +53,12 @@ class TileBuffer {
   Scratch<Real> scratch_;
 };
 
-// The bias of every target channel, or zeros.
+// Zeros where there is none.
 template <typename Real>
-Scratch<Real> load_bias(const Pass& pass) {
-  const int channels = pass.groups * pass.outputs;
-  Scratch<Real> bias(channels, 0);
-  if (pass.bias) load<Real>(pass.bias, {bias.data(), 0, 1, 0, 0}, {1, channels, 1, 1});
-  return bias;
+Scratch<Real> load_bias(const Image& bias, int channels) {
+  Scratch<Real> values(channels, 0);
+  if (bias) load<Real>(bias, {values.data(), 0, 1, 0, 0}, {1, channels, 1, 1});
+  return values;
 }
 
 }  // namespace daconv::cpu

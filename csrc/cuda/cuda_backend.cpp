@@ -8,17 +8,17 @@
 namespace daconv {
 namespace {
 
-bool uses_tensor_cores(Family family) {
-  return family != Family::kDepthwise && family != Family::kGather;
-}
-
 // Fills a pending table. A depthwise filter is packed at the same time, and returned.
 PackedDepthwiseFilter prepare(const Gpu& gpu, Family family, const Pass& forward) {
-  const bool packs = family == Family::kDepthwise;
+  const bool packs = family == Family::kDepthwise && !forward.shape.weightless;
   PackedDepthwiseFilter packed =
       packs ? PackedDepthwiseFilter(gpu, forward) : PackedDepthwiseFilter();
   if (forward.taps.is_pending()) similarity_forward(gpu, *forward.taps.similarity, packs);
   return packed;
+}
+
+void weightless_pass(const Gpu& gpu, Family family, const Pass& pass) {
+  if (family != Family::kBand || !band_convolve(gpu, pass)) weightless_convolve(gpu, pass);
 }
 
 void conv_forward(const ConvArgs& args) {
@@ -26,11 +26,18 @@ void conv_forward(const ConvArgs& args) {
   const Family family = choose_family(args.shape, gpu.runs);
   const Pass pass = forward_pass(args);
   const PackedDepthwiseFilter packed = prepare(gpu, family, pass);
+  if (args.shape.weightless) return weightless_pass(gpu, family, pass);
   if (family == Family::kDepthwise) return depthwise_convolve(gpu, pass, packed.filter());
   if (family == Family::kGather) return gather_convolve(gpu, pass);
   if (family == Family::kStem) return stem_forward(gpu, pass);
   const ChannelsLast input(gpu, args.input, input_extent(args.shape), args.shape.dtype);
   dense_convolve(gpu, family, pass, input.pixels());
+}
+
+void weightless_backward(const Gpu& gpu, Family family, const ConvGradArgs& args) {
+  if (args.grad_input.data) weightless_pass(gpu, family, input_grad_pass(args));
+  if (!args.grad_taps) return;
+  if (family != Family::kBand || !band_tap_grad(gpu, args)) weightless_tap_grad(gpu, args);
 }
 
 void depthwise_backward(const Gpu& gpu, const ConvGradArgs& args, const DepthwiseFilter& filter) {
@@ -73,11 +80,20 @@ void tensor_core_backward(const Gpu& gpu, Family family, const ConvGradArgs& arg
   if (args.grad_weight.data) dense_weight_grad(gpu, family, args, input.pixels(), grad_pixels);
 }
 
-void conv_backward(const ConvGradArgs& args) {
+void conv_backward(const ConvGradArgs& asked) {
+  ConvGradArgs args = asked;
   const Gpu gpu = current_gpu();
   const Family family = choose_family(args.shape, gpu.runs);
-  const PackedDepthwiseFilter packed = prepare(gpu, family, forward_pass_of(args));
-  if (family == Family::kDepthwise) {
+  Pass forward = forward_pass_of(args);
+  forward.bias = args.input_bias;  // to be packed with the filter
+  const PackedDepthwiseFilter packed = prepare(gpu, family, forward);
+  if (args.grad_input.data && goes_pixelwise(family, args.shape.geometry)) {
+    pixelwise_input_grad(gpu, args);
+    args.grad_input = {};
+  }
+  if (args.shape.weightless) {
+    weightless_backward(gpu, family, args);
+  } else if (family == Family::kDepthwise) {
     depthwise_backward(gpu, args, packed.filter());
   } else if (family == Family::kGather) {
     gather_backward(gpu, args);
@@ -99,7 +115,10 @@ const Backend& cuda_backend() {
       nullptr,
       [](const ConvShape& shape) { return name_of(choose_family(shape, current_gpu().runs)); },
       [](const ConvShape& shape) {
-        return uses_tensor_cores(choose_family(shape, current_gpu().runs));
+        return weighs_in_registers(choose_family(shape, current_gpu().runs));
+      },
+      [](const ConvShape& shape) {
+        return !shape.weightless && choose_family(shape, current_gpu().runs) != Family::kDepthwise;
       }};
   return kBackend;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/stem/stem_tiling.h"
+#include "phase_cost.h"
 
 namespace daconv {
 namespace {
@@ -20,6 +21,14 @@ bool tma_walks(const Axis& axis) {
          std::max({reach, axis.pad_before, axis.pad_after}) <= kLongestOffset;
 }
 
+// Otherwise the stencil is as near to the limit of memory, or most of a band would be zeros.
+bool band_pays(const ConvShape& shape) {
+  constexpr int kFewestChannels = 8, kFewestTaps = 16, kLongestStep = 2;
+  const Geometry& g = shape.geometry;
+  return shape.table_channels() >= kFewestChannels && g.taps() >= kFewestTaps &&
+         std::max(g.y.stride, g.x.stride) <= kLongestStep;
+}
+
 bool serves(Family family, const ConvShape& shape, const Capabilities& gpu) {
   // These keep a pixel's bytes, and the vectors in a filter tile's taps, within an int.
   constexpr int kMostDenseChannels = 1 << 24;
@@ -27,7 +36,7 @@ bool serves(Family family, const ConvShape& shape, const Capabilities& gpu) {
   const int64_t taps = shape.geometry.taps();
   const bool tensor_cores =
       (element_bytes(shape.dtype) == 2 || (shape.dtype == DType::kFloat32 && shape.allow_tf32)) &&
-      !shape.pooling && taps <= kMostDenseTaps &&
+      !shape.weightless && taps <= kMostDenseTaps &&
       std::max(shape.in_channels, shape.out_channels) <= kMostDenseChannels;
   switch (family) {
     case Family::kStem:
@@ -39,8 +48,12 @@ bool serves(Family family, const ConvShape& shape, const Capabilities& gpu) {
       return gpu.sm90 && tensor_cores && tma_walks(shape.geometry.y) && tma_walks(shape.geometry.x);
     case Family::kSm80:
       return gpu.sm80 && tensor_cores;
+    case Family::kBand:
+      // A float32 table is split in two, which only bfloat16 has the range for.
+      return gpu.sm80 && shape.weightless &&
+             (shape.narrow_table || shape.dtype == DType::kBFloat16);
     default:
-      return !shape.pooling;
+      return !shape.weightless;
   }
 }
 
@@ -48,12 +61,22 @@ bool serves(Family family, const ConvShape& shape, const Capabilities& gpu) {
 
 Family choose_family(const ConvShape& shape, const Capabilities& gpu) {
   if (const auto forced = forced_family(); forced && serves(*forced, shape, gpu)) return *forced;
+  if (serves(Family::kBand, shape, gpu) && band_pays(shape)) return Family::kBand;
   for (const Family family : {Family::kStem, Family::kDepthwise}) {
     if (serves(family, shape, gpu)) return family;
   }
   // The dense kernels would spend a whole row of a tile on each tap of a few channels.
   const Family dense = dense_family(shape, gpu);
   return serves(dense, shape, gpu) && !has_few_inputs(shape) ? dense : Family::kGather;
+}
+
+bool goes_pixelwise(Family family, const Geometry& geometry) {
+  // The pixelwise kernel is far slower than tensor cores. The gather family launches for each
+  // phase.
+  const PhaseCost cost(geometry);
+  if (weighs_in_registers(family)) return cost.tries > 256 || cost.phases > 4096;
+  if (family == Family::kGather) return cost.tries > 32 || cost.phases > 64;
+  return cost.tries > 16 || cost.phases > 1024;
 }
 
 Family dense_family(const ConvShape& shape, const Capabilities& gpu) {

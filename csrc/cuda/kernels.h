@@ -32,9 +32,19 @@ void depthwise_convolve(const Gpu& gpu, const Pass& pass, const DepthwiseFilter&
 void depthwise_weight_grad(const Gpu& gpu, const ConvGradArgs& args);
 void depthwise_tap_grad(const Gpu& gpu, const ConvGradArgs& args, const DepthwiseFilter& filter);
 
+// The depthwise family without a weight.
+void weightless_convolve(const Gpu& gpu, const Pass& pass);
+void weightless_tap_grad(const Gpu& gpu, const ConvGradArgs& args);
+
+// These do nothing and return false where no tile fits shared memory.
+bool band_convolve(const Gpu& gpu, const Pass& pass);
+bool band_tap_grad(const Gpu& gpu, const ConvGradArgs& args);
+
 void gather_convolve(const Gpu& gpu, const Pass& pass);
 void gather_weight_grad(const Gpu& gpu, const ConvGradArgs& args);
 void gather_tap_grad(const Gpu& gpu, const ConvGradArgs& args);
+
+void pixelwise_input_grad(const Gpu& gpu, const ConvGradArgs& args);
 
 void bias_grad(const Gpu& gpu, const ConvGradArgs& args);
 

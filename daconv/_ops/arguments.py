@@ -30,13 +30,13 @@ def check_device(name: str, tensor: Tensor, input: Tensor) -> None:
         )
 
 
-def batched_input(input: Tensor) -> Tensor:
-    check_is_tensor("input", input)
-    check_float("input", input)
+def batched_input(input: Tensor, name: str = "input") -> Tensor:
+    check_is_tensor(name, input)
+    check_float(name, input)
     shape = input.shape
     if len(shape) not in (3, 4) or shape[-3] == 0:
         raise ValueError(
-            f"daconv: input must have shape (N, C, H, W) or (C, H, W) with C > 0, "
+            f"daconv: {name} must have shape (N, C, H, W) or (C, H, W) with C > 0, "
             f"not {tuple(shape)}"
         )
     return input if len(shape) == 4 else input.unsqueeze(0)

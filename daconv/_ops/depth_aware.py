@@ -21,7 +21,7 @@ from daconv._ops.layout import wants_channels_last
 from daconv._ops.precision import filter_operands, table_dtype, uses_tf32, with_present_tf32
 from daconv._ops.similarity import Decay, similarity, table_gradients, table_operands
 from daconv._ops.torch_private import quick_apply
-from daconv._ops.window import Window, table_shape
+from daconv._ops.window import NO_DIVISOR, Window, table_shape
 
 
 class DepthConv(NamedTuple):
@@ -74,12 +74,18 @@ class DepthAware(Function):
         saved, options = ctx.saved_tensors, with_present_tf32(ctx.options)
         want_input, want_weight, want_bias, *want_sources, _ = ctx.needs_input_grad
         wanted = want_input, any(want_sources), want_weight, want_bias
-        grads = only(wanted, backward((grad_output, *saved), options, *wanted))
-        grad_input, grad_taps, grad_weight, grad_bias = grads
+        taps = None
+        if wanted[1] and (options.divisor != NO_DIVISOR or grad_output.is_cpu):
+            # There both steps would build the table.
+            taps = similarity(saved[2:], options.decay, options.divisor)
+            grads = conv_backward((grad_output, saved[0], taps, saved[1]), options.conv, *wanted)
+        else:
+            grads = backward((grad_output, *saved), options, *wanted)
+        grad_input, grad_taps, grad_weight, grad_bias = only(wanted, grads)
         grad_sources: Tensors = (None, None)
         if grad_taps is not None:
             grad_sources = table_gradients(
-                grad_taps, None, saved[2:], options.decay, options.divisor, want_sources
+                grad_taps, taps, saved[2:], options.decay, options.divisor, want_sources
             )
         return grad_input, grad_weight, grad_bias, *grad_sources, None
 

@@ -5,6 +5,7 @@ without kernels. Nothing here branches on an image's size, so exported graphs st
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -50,7 +51,7 @@ def unfold(image: Tensor, window: Window, padding: float = 0.0, beyond: float = 
     return torch.stack([strips[..., walk] for walk in columns], -3).flatten(-4, -3)
 
 
-def fold(taps: Tensor, window: Window, size: torch.Size) -> Tensor:
+def fold(taps: Tensor, window: Window, size: Sequence[int]) -> Tensor:
     """Adds (N, C, taps, H_out, W_out) back to the pixels of an image of `size`."""
     rows, columns = axes(window)
     batch, channels, count, height, width = taps.shape

@@ -9,7 +9,13 @@ from daconv import _C
 from harness.cases import FAMILIES
 from harness.differential import check_all
 from harness.settings import gpu_runs
-from support.draws import draw_bias_case, draw_case, draw_served_case
+from support.draws import (
+    draw_bias_case,
+    draw_case,
+    draw_local_case,
+    draw_served_case,
+    draw_transposed_case,
+)
 
 CASES = int(os.environ.get("DACONV_TEST_CASES", "360"))
 CASES_PER_TEST = 30
@@ -35,6 +41,19 @@ def test_random_cases_on_cpu(shard):
 @pytest.mark.parametrize("shard", shards(CASES / 4))
 def test_random_bias_cases(device, shard):
     check_all(draw_bias_case(seed, device) for seed in seeds(shard))
+
+
+@pytest.mark.parametrize("shard", shards(CASES / 2))
+def test_random_local_cases(device, shard):
+    check_all(draw_local_case(seed, device) for seed in seeds(shard))
+
+
+@pytest.mark.parametrize("shard", shards(CASES / 4))
+def test_random_transposed_cases(device, shard):
+    families = [family for family in FAMILIES if family != "band"]
+    check_all(
+        draw_transposed_case(seed, device, families[seed % len(families)]) for seed in seeds(shard)
+    )
 
 
 @pytest.mark.parametrize("family", [*FAMILIES, "unforced"])

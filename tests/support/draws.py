@@ -8,6 +8,7 @@ import torch
 
 from harness.bias_cases import BiasCase
 from harness.cases import DIFFERENTIABLE, DTYPES, LAYOUTS, Case
+from harness.local_cases import LocalCase, TransposedCase
 
 TILE_CHANNELS = (8, 16, 24, 32, 48, 64, 64, 64, 72, 96, 100, 128, 128, 192, 200, 256, 320)
 ODD_CHANNELS = (1, 2, 3, 5, 7, 9, 13, 19, 33, 65, 130)
@@ -23,7 +24,7 @@ def draw_channels(rng, family):
 
     if family == "stem":
         return rng.randint(1, 4), any_count(), 1
-    if family == "depthwise":
+    if family in ("depthwise", "band"):
         return (any_count(),) * 3
     if rng.random() < 0.65:
         return any_count(), any_count(), 1
@@ -91,9 +92,11 @@ def draw_case(seed, device, family):
     """A case of the kind that `family` serves. It does not force the family."""
     rng = random.Random(f"{family} {seed}")
     op = rng.choice(["conv", "conv", "weighted"] + ["pool"] * (family == "depthwise"))
+    op = "pool" if family == "band" else op
     in_channels, out_channels, groups = draw_channels(rng, family)
     on_tensor_cores = device == "cuda" and family in ("stem", "sm90", "sm80")
     dtype = rng.choice(DTYPES[1:] if on_tensor_cores else DTYPES)
+    dtype = torch.bfloat16 if family == "band" and device == "cuda" else dtype
 
     def layout(odd_share):
         return rng.choice(list(LAYOUTS) if rng.random() < odd_share else ["nchw", "nhwc"])
@@ -145,6 +148,51 @@ def draw_bias_case(seed, device):
         in_place=rng.random() < 0.5,
         depth_step=rng.choice([1, 1, 2, 3]),
     )
+
+
+def draw_local_case(seed, device):
+    """On a GPU, each family is forced in a third of the cases."""
+    rng, dense = random.Random(f"local {seed}"), draw_case(seed, device, "sm90")
+    groups = rng.choice([1, 1, 1, 2, 3, 4, 9])
+    channels = groups * rng.choice([1, 1, 2, 3, 4, 8, 8, 16, 16, 20, 24, 32, 40, 64, 72])
+    op = rng.choice(["filter", "filter", "dot"])
+    case = LocalCase(**dataclasses.asdict(dense)).but(
+        op=op,
+        dtype=rng.choice(DTYPES + DTYPES[2:]),
+        tf32=False,
+        family=rng.choice([None, "depthwise", "band"]) if device != "cpu" else None,
+        shape=(1, channels, 1, 1),
+        groups=groups,
+        whole=rng.random() < 0.3,
+        table_layout=rng.choice(["nchw", "nchw", "nhwc", rng.choice(list(LAYOUTS))]),
+        wide_table=rng.random() < 0.3,
+        wanted=rng.choice([None, None, ("input",), ("taps", "query")]),
+    )
+    if rng.random() < 0.4:
+        case = case.but(stride=1, dilation=1, upsample=rng.choice([1, 2, 2, 3, 4, 8]))
+        case = case.but(padding=rng.choice(["same", "same", 0, (1, 2)]))
+    # The limits count every fine pixel's channels.
+    batch, _, *size = draw_shape(rng, case.but(shape=(1, channels * case.upsample**2, 1, 1)))
+    case = case.but(shape=(batch, channels, *size))
+    if rng.random() < 0.2 and max(case.window.padding) < min(size):
+        case = case.but(padding_mode=rng.choice(["reflect", "replicate", "circular"]), whole=False)
+    return case
+
+
+def draw_transposed_case(seed, device, family):
+    rng, conv = random.Random(f"transposed {seed}"), draw_case(seed, device, family)
+    case = TransposedCase(**dataclasses.asdict(conv)).but(op="transposed", wanted=None)
+    if conv.op == "pool":
+        case = case.but(out_channels=conv.shape[1], groups=conv.shape[1], ceil_mode=False)
+    left, _, top, _ = case.window.padding
+    size = (max(size, span) for size, span in zip(case.shape[2:], case.window.spans, strict=True))
+    case = case.but(padding=(top, left), shape=(*case.shape[:2], *size))
+    window = case.window
+    axes = zip(window.out, window.stride, window.dilation, case.output_padding, strict=True)
+    dropped = (
+        int(out > 1 and extra + step < gap and rng.random() < 0.5) for out, step, gap, extra in axes
+    )
+    return case.but(dropped=tuple(dropped), family=family if device != "cpu" else None)
 
 
 def draw_served_case(seed, family, attempts=40):

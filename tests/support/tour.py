@@ -17,6 +17,7 @@ import torch
 from harness.bias_cases import BiasCase
 from harness.cases import Case
 from harness.differential import report
+from harness.local_cases import LocalCase, TransposedCase
 from harness.settings import gpu_runs
 
 DENSE = [
@@ -31,6 +32,7 @@ DENSE = [
     Case(shape=(1, 320, 6, 9), out_channels=96),  # the same with the weight read in place
     # Whole tiles of the input gradient that no tap reaches.
     Case(shape=(1, 8, 13, 270), out_channels=32, stride=(2, 1), dilation=(4, 1), padding=0),
+    TransposedCase(shape=(2, 40, 14, 19), out_channels=24, kernel=(4, 2), stride=(2, 3)),
 ]
 SHAPES = {
     "stem": [
@@ -53,12 +55,40 @@ SHAPES = {
         Case("pool", shape=(2, 7, 12, 14), stride=2, ceil_mode=True, count_include_pad=False),
         Case(shape=(1, 12, 23, 9), out_channels=12, groups=12, kernel=(5, 3), padding=2),
         Case(shape=(1, 40, 14, 9), out_channels=40, groups=40, kernel=5, padding=2),
+        Case("weighted", shape=(1, 8, 9, 10), out_channels=8, groups=8, kernel=(5, 2)),
+        Case("weighted", shape=(1, 8, 9, 10), out_channels=8, groups=8, kernel=(7, 2)),
+        TransposedCase(shape=(2, 8, 9, 10), out_channels=8, groups=8, kernel=2, stride=3),
+        # Kernels that nearly fill the image, whose input and depth gradients go pixel by pixel.
+        Case(
+            shape=(2, 6, 9, 11), out_channels=6, groups=6, kernel=(9, 5), dilation=(1, 2), padding=0
+        ),
+        Case("pool", shape=(2, 9, 10, 9), kernel=9, padding=0),
+        # Without a weight: each height of a strand, for groups of many channels and of one.
+        *(LocalCase(shape=(2, 16, 9, 11), groups=2, kernel=(rows, 3)) for rows in (2, 3, 5, 7)),
+        *(
+            LocalCase("dot", shape=(1, 5, 9, 11), groups=5, kernel=(rows, 2))
+            for rows in (2, 3, 5, 7)
+        ),
+        LocalCase(shape=(2, 2, 5, 7), upsample=8, wide_table=True),
+        LocalCase("dot", shape=(1, 18, 6, 5), groups=3, upsample=3, table_layout="nhwc", offset=1),
+    ],
+    "band": [
+        LocalCase(shape=(2, 80, 13, 40), kernel=7),
+        LocalCase(shape=(1, 32, 10, 22), groups=2, kernel=5, upsample=2, table_layout="nhwc"),
+        LocalCase(shape=(1, 44, 9, 18), kernel=(3, 5), wide_table=True),
+        LocalCase(
+            shape=(2, 9, 21, 19), kernel=3, stride=2, padding=(0, 2), wide_table=True, offset=1
+        ),
+        LocalCase("dot", shape=(1, 72, 14, 28), kernel=(11, 6), dilation=(1, 3)),
+        Case("pool", shape=(2, 24, 11, 16), kernel=5, padding=2, stride=2, ceil_mode=True),
     ],
     "sm90": DENSE,
     "sm80": DENSE,
     "gather": [
         Case(shape=(2, 24, 13, 17), out_channels=20),
         Case(shape=(2, 6, 15, 18), out_channels=9, groups=3, stride=2, dilation=2, offset=1),
+        TransposedCase(shape=(2, 6, 19, 21), out_channels=10, groups=2, stride=9),
+        TransposedCase(shape=(1, 6, 9, 11), out_channels=10, stride=2, dilation=2),
     ],
     "bias": [
         BiasCase(shape=(2, 72, 12, 14), wide_weight=True, in_place=True, depth_step=2),
@@ -141,6 +171,7 @@ def main(families):
         stops["far taps"] = [far_taps, far_taps.but(dtype=torch.bfloat16, layout="nhwc")]
     # Groups that share a tile take another path when their values are not finite.
     grouped = [case for cases in stops.values() for case in cases if case.groups == 8]
+    grouped += stops.get("band", [])[:8]  # as does a band
     stops["NaN"] = [case.but(wanted=("input",)) for case in grouped]
     wrong = 0
     for name, cases in stops.items():

@@ -117,7 +117,7 @@ struct Stencil {
   StencilTerms<Real> terms;
   const Real* by_lane;
   int64_t by_lane_tap;
-  const Real* row_start;  // used if `lane_start` is null
+  const Real* row_start;  // one of these two, or neither to add to the result
   const Real* lane_start;
   Real* result;
   int64_t result_row;

@@ -20,8 +20,9 @@ struct StencilBlock {
     V sums[Rows][Vectors];
     DACONV_UNROLL for (int i = 0; i < Rows; ++i) {
       DACONV_UNROLL for (int j = 0; j < Vectors; ++j) {
+        const Real* start = s.lane_start ? s.lane_start : s.result + (row + i) * s.result_row;
         sums[i][j] =
-            s.lane_start ? V::load(s.lane_start + lane + j * kLanes) : V::all(s.row_start[row + i]);
+            s.row_start ? V::all(s.row_start[row + i]) : V::load(start + lane + j * kLanes);
       }
     }
     const Real* first_source = t.source + row * t.source_row + lane;

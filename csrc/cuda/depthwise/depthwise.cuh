@@ -1,4 +1,4 @@
-// Depthwise layers and pooling are stencils that lean on the L1 cache.
+// Depthwise layers, pooling and per-pixel filters are stencils that lean on the L1 cache.
 //
 // A thread takes a run of channels in a column of kRows pixels, and kTaps taps of one kernel column
 // at a time, so that each source row that it loads serves several of them. Adjacent lanes take the
@@ -8,6 +8,7 @@
 #include "cuda/depthwise/depthwise_filter.h"
 #include "cuda/layout/pixels.h"
 #include "cuda/ptx/global.cuh"
+#include "cuda/taps/table.cuh"
 
 namespace daconv {
 
@@ -15,9 +16,9 @@ constexpr int kRows = 4;
 constexpr int kStencilThreads = 128;
 constexpr int kShortRun = 4;
 
-// On each multiprocessor. More taps need more registers.
-template <int kTaps>
-constexpr int kStencilBlocks = kTaps < 5 ? 4 : 3;
+// On each multiprocessor. More taps and channels need more registers.
+template <typename R, int kTaps>
+constexpr int kStencilBlocks = R::kSize == 1 ? (kTaps < 5 ? 7 : 5) : (kTaps < 5 ? 4 : 3);
 
 // Channels that are read with one load or, without kIsVector, one by one at any stride.
 template <typename Element, int kCount, bool kIsVector>
@@ -60,96 +61,148 @@ struct Run {
     }
   }
 
-  static DACONV_DEVICE void load_filter(Values& to, const DepthwiseFilter& filter, int row,
-                                        int channel) {
-    const Number* const from =
-        ptx::advanced(static_cast<const Number*>(filter.rows), row * filter.pitch + channel);
+  // A row of the filter, or ones.
+  template <bool kWeighted>
+  static DACONV_DEVICE Vector<Number, kSize> weights(const DepthwiseFilter& filter, int row,
+                                                     int channel) {
+    Vector<Number, kSize> values;
+    if constexpr (kWeighted) {
+      const Number* const from =
+          ptx::advanced(static_cast<const Number*>(filter.rows), row * filter.pitch + channel);
 #pragma unroll
-    for (int first = 0; first < kSize; first += kPerVector<Number>) {
-      const auto part = ptx::load_if<Vector<Number>>(true, from + first);
+      for (int first = 0; first < kSize; first += kPerVector<Number>) {
+        const auto part = ptx::load_if<Vector<Number>>(true, from + first);
 #pragma unroll
-      for (int i = 0; i < kPerVector<Number>; ++i) to[first + i] = part.at[i];
+        for (int i = 0; i < kPerVector<Number>; ++i) values.at[first + i] = part.at[i];
+      }
+    } else {
+#pragma unroll
+      for (Number& value : values.at) value = 1;
     }
+    return values;
   }
 };
 
-// The columns of pixels, numbered over (sample, band of kRows rows, x).
+// The first pixel of a column, and which of its window's subpixels it is.
+struct Column : Position {
+  int subpixel;
+};
+
+// A thread's `count` channels, from `first` on.
+struct Channels {
+  int first, count, group;
+};
+
+// The columns of pixels, numbered over (sample, band of kRows rows, subpixel row, x, subpixel
+// column). Backward, a column has all of the subpixels as its sources. Where a kernel has
+// kWeighted, it knows that there are no subpixels or groups, and that the table is not narrow.
 struct Stencil {
   Sweep sweep;
-  View source;
-  const void* table;
-  int channels, columns;
+  Subpixels source;
+  Table table;
+  int channels, group_channels, columns;
   int64_t source_step, table_step;  // from one row of a strand to the next
-  Divider by_bands;
+  Divider by_bands, by_subpixels;
 
-  Stencil(const Sweep& of, const View& from, const void* taps, int channel_count)
-      : sweep(of), source(from), table(taps), channels(channel_count) {
-    source_step = sweep.y.stride * from.y;
-    table_step = sweep.table_row_step();
-    by_bands = Divider(ceil_div(sweep.y.positions, kRows));
-    columns = sweep.batch * by_bands.divisor() * sweep.x.positions;
+  Stencil(const ConvShape& shape, const Sweep& of, const View& from, const Table& taps)
+      : sweep(of),
+        source(from, of.backward ? shape.upsample : 1),
+        table(taps),
+        channels(shape.in_channels),
+        group_channels(shape.table_channels()),
+        by_bands(ceil_div(of.y.positions, kRows)),
+        by_subpixels(of.backward ? 1 : shape.upsample) {
+    source_step = sweep.y.stride * source.view.y;
+    table_step = table.tap_step * sweep.y.tap_step * sweep.kernel_width +
+                 (sweep.backward ? sweep.y.step * table.entries.view.y : 0);
+    columns = sweep.batch * by_bands.divisor() * sweep.x.positions * by_subpixels.divisor() *
+              by_subpixels.divisor();
   }
 
-  DACONV_DEVICE Position top(int column) const {
+  template <bool kWeighted>
+  DACONV_DEVICE Column top(int column) const {
+    const int across = kWeighted ? 0 : by_subpixels.peel(column);
     const int x = sweep.by_width.peel(column);
+    const int down = kWeighted ? 0 : by_subpixels.peel(column);
     const int band = by_bands.peel(column);
-    return {column, band * kRows, x};
+    return {{column, band * kRows, x}, down * by_subpixels.divisor() + across};
   }
 };
 
 // What a column of pixels reads for kTaps taps, from kernel row `row` down. Tap r of pixel i is
 // runs[r + i]. Whatever lies outside the image is zero.
-template <typename R, int kTaps>
+template <typename R, int kTaps, bool kWeighted>
 struct Strand {
+  using T = typename R::T;
+  using Number = typename R::Number;
+
   R runs[kRows + kTaps - 1];
-  typename R::Number factors[kTaps][kRows];
+  Number factors[kTaps][kRows];
 
   // False, with nothing loaded, where the taps' column is outside the image.
-  template <bool kWeighted = true>
-  DACONV_DEVICE bool load(const Stencil& p, const Phases& phases, const Position& top, int channel,
-                          int row, int column) {
+  template <bool kWithFactors = true>
+  DACONV_DEVICE bool load(const Stencil& p, const Phases& phases, const Column& top,
+                          const Channels& channels, int row, int column) {
     const Sweep& sweep = p.sweep;
-    const Site first = sweep.site(phases, top, row, column);
+    const Position first{top.sample, sweep.y.source(phases.y, top.y, row),
+                         sweep.x.source(phases.x, top.x, column)};
     if (!sweep.x.inside(first.x)) return false;
+    const int subpixel = kWeighted ? 0 : top.subpixel;
+    const auto load_rows = [&](const auto& inside, const auto& exists) {
+      const T* source = p.source.at<T>(first, channels.first, subpixel);
+#pragma unroll
+      for (int j = 0; j < kRows + kTaps - 1; ++j, source += p.source_step) {
+        runs[j].load(inside(j), source, p.source.view.c, channels.count);
+      }
+      if constexpr (kWithFactors) {
+        const Position window{top.sample, sweep.backward ? first.y : top.y,
+                              sweep.backward ? first.x : top.x};
+        const int64_t entry =
+            p.table.entries.offset(window, kWeighted ? 0 : channels.group, subpixel) +
+            sweep.filter_tap(phases, row, column) * p.table.tap_step;
+        if constexpr (!kWeighted && sizeof(T) == 2) {
+          if (p.table.is_narrow) return load_factors<T>(p, entry, inside, exists);
+        }
+        load_factors<Number>(p, entry, inside, exists);
+      }
+    };
     const auto inside = [&](int j) { return sweep.y.inside(first.y + j * sweep.y.stride); };
     const auto exists = [&](int i) { return top.y + i < sweep.y.positions; };
     const auto always = [](int /*row*/) { return true; };
     // Testing each load would cost as much as the arithmetic.
     if (kTaps > 1 && inside(0) && inside(kRows + kTaps - 2) && exists(kRows - 1)) {
-      load_rows<kWeighted>(p, top, first, channel, always, always);
+      load_rows(always, always);
     } else {
-      load_rows<kWeighted>(p, top, first, channel, inside, exists);
+      load_rows(inside, exists);
     }
     return true;
   }
 
  private:
-  template <bool kWeighted, typename Inside, typename Exists>
-  DACONV_DEVICE void load_rows(const Stencil& p, const Position& top, const Site& first,
-                               int channel, const Inside& inside, const Exists& exists) {
-    using Number = typename R::Number;
-    const auto* source = p.source.at<typename R::T>(top.sample, channel, first.y, first.x);
+  template <typename Entry, typename Inside, typename Exists>
+  DACONV_DEVICE void load_factors(const Stencil& p, int64_t entry, const Inside& inside,
+                                  const Exists& exists) {
+    const View& view = p.table.entries.view;
+    const Entry* table = static_cast<const Entry*>(view.data) + entry;
+    Entry entries[kTaps][kRows];
 #pragma unroll
-    for (int j = 0; j < kRows + kTaps - 1; ++j, source += p.source_step) {
-      runs[j].load(inside(j), source, p.source.c, p.channels - channel);
-    }
-    if constexpr (kWeighted) {
-      const Number* table = static_cast<const Number*>(p.table) + first.table;
+    for (int r = 0; r < kTaps; ++r, table += p.table_step) {
 #pragma unroll
-      for (int r = 0; r < kTaps; ++r, table += p.table_step) {
-#pragma unroll
-        for (int i = 0; i < kRows; ++i) {
-          const Number* const from =
-              i == 0 ? table : ptx::advanced(table, p.sweep.x.table_size, i * sizeof(Number));
-          factors[r][i] = ptx::load_if<Number>(inside(r + i) && exists(i), from);
-        }
+      for (int i = 0; i < kRows; ++i) {
+        const Entry* const from =
+            i == 0 ? table : ptx::advanced(table, static_cast<int>(view.y), i * sizeof(Entry));
+        entries[r][i] = ptx::load_if<Entry>(inside(r + i) && exists(i), from);
       }
     }
+#pragma unroll
+    for (int i = 0; i < kTaps * kRows; ++i)
+      factors[i / kRows][i % kRows] = widen(entries[i / kRows][i % kRows]);
   }
 };
 
-// Calls call(a Run, std::integral_constant<int, kTaps>). Runs are kLongest channels at most.
-template <int kLongest, typename Function>
+// Calls call(a Run, std::integral_constant<int, kTaps>). Runs are kLongest channels at most, and
+// stay within a group.
+template <int kLongest, bool kWeighted, typename Function>
 void with_stencil(const ConvShape& shape, const Sweep& sweep, const View& source,
                   const View& target, const Function& call) {
   const bool slides = sweep.y.stride == 1 && sweep.y.step == 1 && sweep.y.phases == 1;
@@ -168,7 +221,11 @@ void with_stencil(const ConvShape& shape, const Sweep& sweep, const View& source
     static constexpr int kSize = kLongest < kPerVector<T> ? kLongest : kPerVector<T>;
     const View& input = sweep.backward ? target : source;
     const View& output = sweep.backward ? source : target;
-    if (has_runs(input, input_extent(shape), shape.dtype, kSize) &&
+    if constexpr (!kWeighted) {
+      if (shape.table_channels() == 1) return with_taps(Run<T, 1, false>{});
+    }
+    if (shape.table_channels() % kSize == 0 &&
+        has_runs(input, input_extent(shape), shape.dtype, kSize) &&
         has_runs(output, output_extent(shape), shape.dtype, kSize)) {
       return with_taps(Run<T, kSize, true>{});
     }

@@ -20,8 +20,8 @@ __global__ __launch_bounds__(kBlock) void depthwise_filter_kernel(const Packing 
   auto tap = static_cast<int>(global_index());
   const int channel = p.by_pitch.peel(tap);
   if (tap > p.taps) return;
-  Real<T> value = tap < p.taps ? 1 : 0;
-  if (channel < p.channels && tap < p.taps && p.weight.data) {
+  Real<T> value = 0;
+  if (channel < p.channels && tap < p.taps) {
     const int column = p.by_kernel_width.peel(tap);
     value = widen(*p.weight.at<T>(channel, 0, tap, column));
   } else if (channel < p.channels && tap == p.taps && p.bias) {

@@ -7,7 +7,7 @@
 namespace daconv {
 
 struct DepthwiseFilter {
-  const void* rows;         // one for each tap, then the bias; ones for pooling
+  const void* rows;         // one for each tap, then the bias
   const void* narrow_rows;  // the same in the input's type
   int pitch;
 };

@@ -16,9 +16,9 @@ struct WeightGrad {
 };
 
 template <typename R, int kTaps>
-__global__ __launch_bounds__(
-    kStencilThreads,
-    kStencilBlocks<kTaps>) void depthwise_weight_grad_kernel(const __grid_constant__ WeightGrad p) {
+__global__
+__launch_bounds__(kStencilThreads, kStencilBlocks<R, kTaps>) void depthwise_weight_grad_kernel(
+    const __grid_constant__ WeightGrad p) {
   using Number = typename R::Number;
   const Stencil& stencil = p.grad.stencil;
   const Sweep& sweep = stencil.sweep;
@@ -36,11 +36,12 @@ __global__ __launch_bounds__(
 #pragma unroll 1
   for (int at = split * p.split_columns + p.grad.own_column(); at < end;
        at += p.grad.warp_columns()) {
-    const Position top = stencil.top(at);
+    const Column top = stencil.top<true>(at);
+    const Channels channels{channel, stencil.channels - channel, 0};
     R grads[kRows];
-    Strand<R, kTaps> strand;
-    p.grad.load_grads(grads, top, channel);
-    const bool inside = strand.load(stencil, sweep.only_phases(), top, channel, row, column);
+    Strand<R, kTaps, true> strand;
+    p.grad.load_grads<true>(grads, top, channels);
+    const bool inside = strand.load(stencil, sweep.only_phases(), top, channels, row, column);
     if (row + column == 0) {
 #pragma unroll
       for (int i = 0; i < kRows * R::kSize; ++i)
@@ -78,11 +79,11 @@ template <typename R, int kTaps>
 void launch_as(const Gpu& gpu, const ConvGradArgs& args) {
   using Number = typename R::Number;
   constexpr int kFewestRounds = 2;  // for each warp, to pay for its slice
-  const StencilGrad grad(args, kTaps);
+  const StencilGrad grad(args, args.taps.table, kTaps);
   const int channels = grad.stencil.channels;
   const int slabs = ceil_div(channels, grad.slab_channels());
   const int64_t tiles = int64_t{slabs} * grad.by_sets.divisor();
-  const int resident = kStencilBlocks<kTaps> * kStencilWarps * gpu.multiprocessors;
+  const int resident = kStencilBlocks<R, kTaps> * kStencilWarps * gpu.multiprocessors;
   const int all_rounds = ceil_div(grad.stencil.columns, grad.warp_columns());
   const auto wanted = static_cast<int>(std::max<int64_t>(2 * resident / tiles, 1));
   const int rounds = std::max(ceil_div(all_rounds, wanted), kFewestRounds);
@@ -99,7 +100,7 @@ void launch_as(const Gpu& gpu, const ConvGradArgs& args) {
 }  // namespace
 
 void depthwise_weight_grad(const Gpu& gpu, const ConvGradArgs& args) {
-  with_stencil<kShortRun>(
+  with_stencil<kShortRun, true>(
       args.shape, forward_sweep(args.shape.geometry), args.input, args.grad_output,
       [&](auto run, auto taps) { launch_as<decltype(run), decltype(taps)::value>(gpu, args); });
 }

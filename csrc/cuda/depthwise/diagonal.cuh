@@ -13,17 +13,17 @@ namespace daconv {
 template <typename R, int kTaps>
 DACONV_DEVICE void add_by_diagonals(typename R::Values (&sums)[kRows], const Stencil& stencil,
                                     const DepthwiseFilter& filter, const Phases& phases,
-                                    const Position& top, int channel, bool exists) {
+                                    const Column& top, const Channels& channels, bool exists) {
   using T = typename R::T;
   const uint32_t diagonal = quad_index() / 2 == quad_lane() ? 0xffffU << quad_index() % 2 * 16 : 0;
-  const T* const narrow_rows = static_cast<const T*>(filter.narrow_rows) + channel;
+  const T* const narrow_rows = static_cast<const T*>(filter.narrow_rows) + channels.first;
   float products[kRows / 2][4][4] = {};
 #pragma unroll 1
   for (int row = 0; row < phases.y.taps; row += kTaps) {
 #pragma unroll 1
     for (int column = 0; column < phases.x.taps; ++column) {
-      Strand<R, kTaps> strand;
-      if (!exists || !strand.load(stencil, phases, top, channel, row, column)) strand = {};
+      Strand<R, kTaps, true> strand;
+      if (!exists || !strand.load(stencil, phases, top, channels, row, column)) strand = {};
 #pragma unroll
       for (int r = 0; r < kTaps; r += 2) {
         Words weights[2] = {};

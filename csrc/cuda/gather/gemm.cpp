@@ -10,7 +10,11 @@ namespace {
 
 void check_blas(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  throw std::runtime_error(join("daconv: cuBLAS error: ", cublasGetStatusString(status)));
+  // Python goes by these words to pick the error's type.
+  const bool no_memory = status == CUBLAS_STATUS_ALLOC_FAILED;
+  throw std::runtime_error(
+      join("daconv: CUDA error: ", no_memory ? "out of memory" : cublasGetStatusString(status),
+           " in cuBLAS"));
 }
 
 cublasComputeType_t compute_type(const ConvShape& shape) {

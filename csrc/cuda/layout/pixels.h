@@ -17,7 +17,7 @@ inline Extent input_extent(const ConvShape& shape) {
 
 inline Extent output_extent(const ConvShape& shape) {
   const Geometry& g = shape.geometry;
-  return {g.batch, shape.out_channels, g.y.out, g.x.out};
+  return {g.batch, shape.out_channels, g.y.out * shape.upsample, g.x.out * shape.upsample};
 }
 
 // Whether each pixel's channels can be read and written as aligned runs of `run`.

@@ -27,7 +27,7 @@ Phase backward_phase(const Axis& axis, int first, int period) {
   return {0, 0, 0, first};
 }
 
-std::vector<AxisSweep> backward_axis(const Axis& axis) {
+AxisSweep backward_without_phases(const Axis& axis) {
   const int common = std::gcd(axis.stride, axis.dilation);
   AxisSweep blank{};
   blank.positions = ceil_div(axis.in, axis.stride);
@@ -38,7 +38,11 @@ std::vector<AxisSweep> backward_axis(const Axis& axis) {
   blank.step = axis.dilation / common;
   blank.tap_step = -axis.stride / common;
   blank.target_step = axis.stride;
+  return blank;
+}
 
+std::vector<AxisSweep> backward_axis(const Axis& axis) {
+  const AxisSweep blank = backward_without_phases(axis);
   std::vector<AxisSweep> sweeps;
   for (int first = 0; first < std::min(axis.stride, axis.in); ++first) {
     if (first % kMaxPhases == 0) sweeps.push_back(blank);
@@ -88,6 +92,16 @@ std::vector<Sweep> backward_sweeps(const Geometry& geometry) {
   return sweeps;
 }
 
+Sweep pixelwise_sweep(const Geometry& geometry) {
+  const auto pixels_of = [](const Axis& axis) {
+    AxisSweep sweep = backward_without_phases(axis);
+    sweep.positions = axis.in;
+    sweep.phases = 1;
+    return sweep;
+  };
+  return join_axes(geometry, pixels_of(geometry.y), pixels_of(geometry.x), true);
+}
+
 Pass forward_pass(const ConvArgs& args) {
   const ConvShape& shape = args.shape;
   const std::vector<Sweep> sweeps = {forward_sweep(shape.geometry)};
@@ -98,15 +112,8 @@ Pass forward_pass(const ConvArgs& args) {
 Pass input_grad_pass(const ConvGradArgs& args) {
   const ConvShape& shape = args.shape;
   const std::vector<Sweep> sweeps = backward_sweeps(shape.geometry);
-  return {shape,
-          sweeps,
-          shape.out_channels,
-          shape.in_channels,
-          args.grad_output,
-          args.weight,
-          args.grad_input,
-          args.taps,
-          nullptr};
+  return {shape,       sweeps,          shape.out_channels, shape.in_channels, args.grad_output,
+          args.weight, args.grad_input, args.taps,          args.input_bias};
 }
 
 }  // namespace daconv

@@ -29,6 +29,21 @@ struct Phase {
   int first_tap, first_target;
 };
 
+// An input coordinate as a phase of its own, with one position: it has only the taps that meet a
+// window. Those windows lie `step` apart.
+DACONV_HOST_DEVICE Phase phase_of_pixel(const Axis& axis, int step, int coordinate) {
+  const int padded = coordinate + axis.pad_before;
+  const int reach = (axis.kernel - 1) * axis.dilation;
+  const int first = padded > reach ? ceil_div(padded - reach, axis.stride) : 0;
+  const int last = padded / axis.stride < axis.out ? padded / axis.stride : axis.out - 1;
+  for (int window = first; window <= last && window - first < step; ++window) {
+    const int offset = padded - window * axis.stride;
+    if (offset % axis.dilation == 0)
+      return {window, (last - window) / step + 1, offset / axis.dilation, coordinate};
+  }
+  return {0, 0, 0, coordinate};
+}
+
 struct AxisSweep {
   int positions, source_size, target_size, table_size;
   int stride, step;  // in the source, between positions and between taps
@@ -137,6 +152,14 @@ struct Sweep : Raster {
 
 Sweep forward_sweep(const Geometry& geometry);
 std::vector<Sweep> backward_sweeps(const Geometry& geometry);
+
+// Backward too, but it numbers the input's pixels, and leaves their phases to phases_of_pixel().
+Sweep pixelwise_sweep(const Geometry& geometry);
+
+DACONV_HOST_DEVICE Phases phases_of_pixel(const Geometry& g, const Sweep& sweep,
+                                          const Position& at) {
+  return {phase_of_pixel(g.y, sweep.y.step, at.y), phase_of_pixel(g.x, sweep.x.step, at.x)};
+}
 
 // A convolution in either direction. The sweeps cover the target once between them.
 struct Pass {

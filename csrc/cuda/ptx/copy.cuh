@@ -18,6 +18,16 @@ DACONV_DEVICE void copy_vector(uint32_t to, const void* from, bool exists = true
       : "memory");
 }
 
+// The same for 4 or 8 bytes, which go through the L1 cache.
+template <int kBytes>
+DACONV_DEVICE void copy_words(uint32_t to, const void* from, bool exists) {
+  asm volatile(
+      "{ .reg .pred zeros; setp.eq.u32 zeros, %2, 0;\n"
+      "cp.async.ca.shared.global [%0], [%1], %3, zeros; }" ::"r"(to),
+      "l"(from), "r"(static_cast<uint32_t>(exists)), "n"(kBytes)
+      : "memory");
+}
+
 DACONV_DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 DACONV_DEVICE void copy_bulk(uint32_t to, const void* from, int bytes, uint32_t barrier) {
@@ -92,9 +102,11 @@ DACONV_DEVICE void store_vector(uint32_t to, const uint32_t* words) {
                : "memory");
 }
 
+// With zeros above the bytes that are loaded.
+template <int kBytes = 4>
 DACONV_DEVICE uint32_t load_word(uint32_t from) {
   uint32_t word;
-  asm volatile("ld.shared.b32 %0, [%1];" : "=r"(word) : "r"(from));
+  asm volatile("ld.shared.u%2 %0, [%1];" : "=r"(word) : "r"(from), "n"(8 * kBytes));
   return word;
 }
 

@@ -14,6 +14,10 @@ namespace daconv {
 constexpr int kStemThreads = kStemWarps * kWarp;
 constexpr int kStemResidents = 2;  // blocks on each multiprocessor
 
+// With a table, float16 runs as TF32: see OnDevice::may_leave_range.
+template <typename T>
+constexpr bool kAlwaysFromDepth = std::is_same_v<T, Half>;
+
 struct Stem {
   Sweep sweep;
   View input;

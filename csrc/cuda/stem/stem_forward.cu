@@ -82,7 +82,7 @@ void stem_forward(const Gpu& gpu, const Pass& pass) {
   with_tensor_core_type(pass.shape.dtype, [&](auto type) {
     using T = decltype(type);
     launch(gpu,
-           kernel_if(pass.taps.table != nullptr, stem_forward_kernel<T, false>,
+           kernel_if(pass.taps.table != nullptr, stem_forward_kernel<T, kAlwaysFromDepth<T>>,
                      stem_forward_kernel<T, true>),
            params.stem.grid(gpu, params.filter.column_tiles()), params);
   });

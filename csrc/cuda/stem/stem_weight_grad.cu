@@ -195,8 +195,10 @@ void stem_weight_grad(const Gpu& gpu, const ConvGradArgs& args, const Pixels& gr
   if (shares > 1) grid.shared_bytes = std::max(grid.shared_bytes, block_sets * kSumsBytes);
   with_tensor_core_type(shape.dtype, [&](auto type) {
     using T = decltype(type);
-    launch(gpu, args.taps.table ? kernel_for<T, false>(planes) : kernel_for<T, true>(planes), grid,
-           params);
+    launch(
+        gpu,
+        args.taps.table ? kernel_for<T, kAlwaysFromDepth<T>>(planes) : kernel_for<T, true>(planes),
+        grid, params);
   });
   sum_parameter_grads(gpu, args, {params.slices, splits, size, per_output, kStemChannels, 1},
                       {params.slices + taps * kStemChannels, splits, size, per_output, 0, 0});

@@ -1,6 +1,7 @@
 // From the tap table's gradient to those of depth and alpha. One thread for each depth pixel
 // collects from the window that it is the centre of and, as the input gradient does, from those
 // that hold it. Both read the same entries at about the same time, so each leaves memory once.
+#include "cuda/family_choice.h"
 #include "cuda/kernels.h"
 #include "cuda/taps/tap_batches.cuh"
 #include "cuda/taps/weigher.cuh"
@@ -88,13 +89,17 @@ DACONV_DEVICE int window_around(const Axis& axis, const Divider& by_stride, int 
 }
 
 // Returns the pixel's term of alpha's gradient.
-template <typename T, bool kHasTable>
+template <typename T, bool kHasTable, bool kPixelwise>
 DACONV_DEVICE T pixel_grads(const DepthGrad<T>& p) {
   const Geometry& g = p.geometry;
   const Sweep& sweep = p.sweep;
   int block = blockIdx.x;
-  const Phases phases = sweep.phases(p.by_phases.peel(block));
-  const Position at = sweep.locate(block * kBlock + threadIdx.x);
+  Phases phases = sweep.phases(p.by_phases.peel(block));
+  Position at = sweep.locate(block * kBlock + threadIdx.x);
+  if constexpr (kPixelwise) {
+    phases = phases_of_pixel(g, sweep, at);
+    at.y = at.x = 0;
+  }
   const int y = sweep.y.own_depth(phases.y, at.y);
   const int x = sweep.x.own_depth(phases.x, at.x);
   if (at.sample >= g.batch || !g.y.inside(y) || !g.x.inside(x)) return 0;
@@ -138,11 +143,11 @@ DACONV_DEVICE void store_block_sum(T* to, T value) {
   *to = value;
 }
 
-template <typename T, bool kHasTable>
+template <typename T, bool kHasTable, bool kPixelwise>
 __global__ __launch_bounds__(kBlock, sizeof(T) == 4 ? 4 : 2) void depth_grad_kernel(
     const __grid_constant__ DepthGrad<T> p) {
   await_earlier_kernels();
-  const T for_alpha = pixel_grads<T, kHasTable>(p);
+  const T for_alpha = pixel_grads<T, kHasTable, kPixelwise>(p);
   if (p.alpha_terms) store_block_sum(p.alpha_terms + blockIdx.x, for_alpha);
 }
 
@@ -162,12 +167,22 @@ __global__ __launch_bounds__(kBlock) void alpha_sum_kernel(const AlphaSum<T> p) 
   store_block_sum(p.grad_alpha, sum);
 }
 
+template <typename T, bool kPixelwise>
+auto kernel_for(bool has_table) {
+  return kernel_if(has_table, depth_grad_kernel<T, true, kPixelwise>,
+                   depth_grad_kernel<T, false, kPixelwise>);
+}
+
 template <typename T>
 void backward_as(const Gpu& gpu, const SimilarityGradArgs& args) {
   const Geometry& g = args.forward.geometry;
   // Alpha alone needs only the windows' centres.
-  const std::vector<Sweep> sweeps =
-      args.grad_depth ? backward_sweeps(g) : std::vector<Sweep>{forward_sweep(g)};
+  const bool pixelwise = args.grad_depth && goes_pixelwise(Family::kDepthwise, g);
+  std::vector<Sweep> sweeps = {pixelwise ? pixelwise_sweep(g) : forward_sweep(g)};
+  if (args.grad_depth && !pixelwise) sweeps = backward_sweeps(g);
+  const bool has_table = args.forward.taps != nullptr;
+  const auto kernel =
+      kernel_if(pixelwise, kernel_for<T, true>(has_table), kernel_for<T, false>(has_table));
   const auto blocks_of = [](const Sweep& sweep) {
     return int64_t{ceil_div(sweep.pixels(), kBlock)} * sweep.phase_count();
   };
@@ -177,10 +192,7 @@ void backward_as(const Gpu& gpu, const SimilarityGradArgs& args) {
   T* alpha_terms = terms.as<T>();
   for (const Sweep& sweep : sweeps) {
     launch(
-        gpu,
-        kernel_if(args.forward.taps != nullptr, depth_grad_kernel<T, true>,
-                  depth_grad_kernel<T, false>),
-        {blocks_of(sweep), kBlock},
+        gpu, kernel, {blocks_of(sweep), kBlock},
         DepthGrad<T>{g, sweep, DepthMap<T>(args.forward), static_cast<const T*>(args.forward.taps),
                      static_cast<const T*>(args.grad_taps), static_cast<T*>(args.grad_depth),
                      alpha_terms, centres_of(sweep.y), centres_of(sweep.x),

@@ -10,7 +10,7 @@ namespace daconv {
 
 template <typename T>
 DACONV_DEVICE T load_alpha(const DepthMap<T>& depth) {
-  return ptx::load_if(depth.alpha_tensor != nullptr, depth.alpha_tensor, depth.alpha);
+  return finite_alpha(ptx::load_if(depth.alpha_tensor != nullptr, depth.alpha_tensor, depth.alpha));
 }
 
 // NaN where it is unknown.
