@@ -40,8 +40,7 @@ def backward(
 ) -> list[Tensor]:
     batch = arguments.batched_input(input)
     depths = arguments.batched_depth(depth, input)
-    arguments.check_filter(batch, weight, bias, 1)
-    window = conv_window(weight.shape[2:], stride, padding, dilation)
+    window = conv_window(arguments.check_filter(batch, weight, bias, 1), stride, padding, dilation)
     output_shape = (*input.shape[:-3], weight.size(0), *output_size(window, input.shape))
     arguments.check_is_tensor("grad_output", grad_output)
     arguments.check_shape("grad_output", grad_output, output_shape)

@@ -1,7 +1,5 @@
 """The operators as functions. Arguments before the `*` mean what they mean in PyTorch."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -24,7 +22,7 @@ from daconv._ops.depth_aware import depth_aware
 from daconv._ops.depth_bias import depth_bias
 from daconv._ops.dispatch import has_kernels
 from daconv._ops.padding import pad
-from daconv._ops.precision import filter_operands, tf32_allowed
+from daconv._ops.precision import filter_operands, uses_tf32
 from daconv._ops.window import (
     IMAGE_AND_PADDING,
     IMAGE_ONLY,
@@ -79,8 +77,7 @@ def _conv2d(
     batch = batched_input(input)
     unbatched = batch is not input
     depth = batched_depth(depth, input)
-    check_filter(batch, weight, bias, groups)
-    window = conv_window(weight.shape[2:], stride, padding, dilation)
+    window = conv_window(check_filter(batch, weight, bias, groups), stride, padding, dilation)
     alpha_tensor, alpha = split_alpha(alpha)
     missing = checked_missing(missing)
     if padding_mode != "zeros":
@@ -152,8 +149,7 @@ def weighted_conv2d(
     `tap_weights` is (N, kh * kw, H_out, W_out), taps row by row, of any sign and floating dtype.
     """
     batch = batched_input(input)
-    check_filter(batch, weight, bias, groups)
-    window = conv_window(weight.shape[2:], stride, padding, dilation)
+    window = conv_window(check_filter(batch, weight, bias, groups), stride, padding, dilation)
     check_is_tensor("tap_weights", tap_weights)
     check_float("tap_weights", tap_weights)
     check_device("tap_weights", tap_weights, input)
@@ -181,11 +177,10 @@ def depth_bias2d(
     Zero, negative values, NaN, infinities and the value `missing` are unknown, and add nothing.
     `weight` is (C, 4, kh, kw).
     """
-    return _bias2d(depth_bias, input, depth, weight, None, stride, padding, dilation, missing)
+    return _bias2d(input, depth, weight, None, stride, padding, dilation, missing)
 
 
 def _bias2d(
-    operator: Callable[..., Tensor],
     input: Tensor,
     depth: Tensor,
     weight: Tensor,
@@ -198,7 +193,7 @@ def _bias2d(
     batch = batched_input(input)
     window = conv_window(check_bias_weight(weight, batch), stride, padding, dilation)
     depth = depth_under(depth, input, window)
-    output = operator(batch, depth, weight, gain, checked_missing(missing), window)
+    output = depth_bias(batch, depth, weight, gain, checked_missing(missing), window)
     return output if batch is input else output.squeeze(0)
 
 
@@ -213,9 +208,8 @@ def kernel_family(
     """Names the kernels that would run this convolution, under the present autocast and TF32
     settings. It is "plain" on a device without kernels."""
     batch = batched_input(input)
-    check_filter(batch, weight, None, groups)
-    window = conv_window(weight.shape[2:], stride, padding, dilation)
+    window = conv_window(check_filter(batch, weight, None, groups), stride, padding, dilation)
     batch, weight, _ = filter_operands(batch.detach(), weight.detach(), None)
     if not has_kernels(batch):
         return "plain"
-    return str(torch.ops.daconv.family(batch, weight, window, groups, tf32_allowed()))
+    return str(torch.ops.daconv.family(batch, weight, window, groups, uses_tf32(batch)))

@@ -9,12 +9,15 @@ from torch import Tensor, nn
 
 from daconv._depth_checks import SignCheck, UnitsCheck
 from daconv._ops.arguments import checked_count, checked_gain, checked_missing, split_alpha
-from daconv._ops.depth_bias import FEATURES, add_depth_bias, depth_bias
+from daconv._ops.depth_bias import FEATURES, add_depth_bias
+from daconv._ops.dispatch import is_unobserved
 from daconv._ops.precision import table_dtype
-from daconv._ops.window import IntOrPair, conv_window, pair, pool_window
+from daconv._ops.torch_private import member
+from daconv._ops.window import IntOrPair, Window, conv_window, pair, pool_window
 from daconv.functional import DEFAULT_ALPHA, _bias2d, _conv2d, depth_aware_avg_pool2d
 
 DEFAULT_GAIN = 3.0
+_WINDOW_FIELDS = ("kernel_size", "stride", "padding", "dilation")
 
 
 class _Checked(nn.Module):
@@ -157,8 +160,8 @@ class DepthAwareConv2d(_DepthAware, nn.Conv2d):
         output = _conv2d(
             input,
             depth,
-            self.weight,
-            self.bias,
+            member(self, "weight"),
+            member(self, "bias"),
             self.stride,
             self.padding,
             self.dilation,
@@ -232,6 +235,7 @@ class DepthBias2d(_Checked):
     """
 
     gain: Tensor
+    _window: Window | None
     _new_check = SignCheck
 
     def __init__(
@@ -265,20 +269,31 @@ class DepthBias2d(_Checked):
         self.weight.zero_()
         self.gain.copy_(torch.as_tensor(self.first_gain, dtype=torch.float64, device="cpu"))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in _WINDOW_FIELDS:
+            super().__setattr__("_window", None)
+
     def forward(self, input: Tensor, depth: Tensor) -> Tensor:
-        return self._run(depth_bias, input, depth)
-
-    def add_to(self, output: Tensor, depth: Tensor) -> Tensor:
-        """As a call, but it may overwrite `output`, which nothing else must need."""
-        return self._run(add_depth_bias, output, depth)
-
-    def _run(self, operator: Callable[..., Tensor], input: Tensor, depth: Tensor) -> Tensor:
-        window = self.stride, self.padding, self.dilation
-        output = _bias2d(operator, input, depth, self.weight, self.gain, *window, self.missing)
+        options = self.stride, self.padding, self.dilation, self.missing
+        output = _bias2d(input, depth, self.weight, self.gain, *options)
         self.depth_check(depth, self.missing)
         return output
 
+    def add_to(self, output: Tensor, depth: Tensor) -> Tensor:
+        """As a call, but quicker: it may overwrite `output`, which nothing else must need."""
+        if not is_unobserved(output) or output.dim() != 4:
+            return self.forward(output, depth)
+        depth = depth.squeeze(1) if depth.dim() == 4 else depth  # the extension checks the shapes
+        if self._window is None:
+            self._window = conv_window(*(getattr(self, name) for name in _WINDOW_FIELDS))
+        weight, gain = member(self, "weight"), member(self, "gain")
+        output = add_depth_bias(output, depth, weight, gain, self.missing, self._window)
+        if self.depth_check.pending:
+            self.depth_check(depth, self.missing)
+        return output
+
     def extra_repr(self) -> str:
-        names = ("kernel_size", "stride", "padding", "dilation", "missing")
+        names = (*_WINDOW_FIELDS, "missing")
         options = (f"{n}={getattr(self, n)!r}" for n in names if getattr(self, n) is not None)
         return ", ".join([str(self.channels), *options])

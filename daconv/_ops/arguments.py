@@ -1,6 +1,7 @@
 """Checks on the public arguments. Each error names the argument and its value."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 
 import torch
@@ -31,8 +32,9 @@ def check_device(name: str, tensor: Tensor, input: Tensor) -> None:
 
 
 def batched_input(input: Tensor, name: str = "input") -> Tensor:
-    check_is_tensor(name, input)
-    check_float(name, input)
+    if not isinstance(input, Tensor) or input.dtype not in FLOATS:
+        check_is_tensor(name, input)
+        check_float(name, input)
     shape = input.shape
     if len(shape) not in (3, 4) or shape[-3] == 0:
         raise ValueError(
@@ -43,8 +45,8 @@ def batched_input(input: Tensor, name: str = "input") -> Tensor:
 
 
 def check_depth_type(depth: Tensor) -> None:
-    check_is_tensor("depth", depth)
-    if depth.dtype not in FLOATS:
+    if not isinstance(depth, Tensor) or depth.dtype not in FLOATS:
+        check_is_tensor("depth", depth)
         raise TypeError(
             f"daconv: depth must be floating point, in metres, not {depth.dtype}. For millimetres "
             "pass `depth.float() / 1000`, or load the file with `daconv.read_depth(path, units)`."
@@ -67,11 +69,11 @@ def batched_depth(depth: Tensor, input: Tensor) -> Tensor:
     """Depth as (N, H, W). `input` is as the user gave it."""
     check_depth_type(depth)
     check_device("depth", depth, input)
-    *batch, _, height, width = input.shape
-    shape = depth.shape
-    if len(shape) == len(batch) + 3 and shape == (*batch, 1, height, width):
+    shape, sizes = depth.shape, input.shape
+    batch, height, width = (sizes[0],) if len(sizes) == 4 else (), sizes[-2], sizes[-1]
+    if len(shape) == len(sizes) and shape == (*batch, 1, height, width):
         return depth.squeeze(1) if batch else depth
-    if len(shape) == len(batch) + 2 and shape == (*batch, height, width):
+    if len(shape) == len(sizes) - 1 and shape == (*batch, height, width):
         return depth if batch else depth.unsqueeze(0)
     raise ValueError(
         f"daconv: depth has shape {tuple(shape)}, but input of shape {tuple(input.shape)} needs "
@@ -102,7 +104,7 @@ def depth_under(depth: Tensor, input: Tensor, window: Window) -> Tensor:
     )
 
 
-def check_bias_weight(weight: Tensor, input: Tensor) -> torch.Size:
+def check_bias_weight(weight: Tensor, input: Tensor) -> Sequence[int]:
     """`input` is batched. Returns the kernel's size."""
     check_is_tensor("weight", weight)
     check_device("weight", weight, input)
@@ -112,11 +114,11 @@ def check_bias_weight(weight: Tensor, input: Tensor) -> torch.Size:
             f"daconv: weight must have shape ({input.size(1)}, 4, kh, kw) for input of shape "
             f"{tuple(input.shape)}, not {tuple(shape)}"
         )
-    return shape[2:]
+    return shape[2], shape[3]
 
 
-def check_filter(input: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> None:
-    """`input` is batched. Dtypes are checked apart, after autocast."""
+def check_filter(input: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> Sequence[int]:
+    """Returns the kernel's size. `input` is batched. Dtypes are checked apart, after autocast."""
     check_is_tensor("weight", weight)
     shape = weight.shape
     if len(shape) != 4 or shape[0] == 0:
@@ -131,7 +133,7 @@ def check_filter(input: Tensor, weight: Tensor, bias: Tensor | None, groups: int
             f"daconv: groups={groups} must be positive and divide the {shape[0]} output channels "
             f"of weight, which has shape {tuple(shape)}"
         )
-    if shape[1] * groups != input.size(1):
+    if shape[1] * groups != input.shape[1]:
         raise ValueError(
             f"daconv: weight of shape {tuple(shape)} with groups={groups} needs "
             f"{shape[1] * groups} channels, but input has shape {tuple(input.shape)}"
@@ -145,6 +147,7 @@ def check_filter(input: Tensor, weight: Tensor, bias: Tensor | None, groups: int
                 f"daconv: bias must have shape ({shape[0]},) for weight of shape {tuple(shape)}, "
                 f"not {tuple(bias.shape)}"
             )
+    return shape[2], shape[3]
 
 
 def split_alpha(alpha: float | Tensor) -> tuple[Tensor | None, float]:

@@ -10,7 +10,7 @@ from torch.autograd import Function
 from torch.nn.grad import conv2d_weight
 
 from daconv._ops.convolution import as_pointwise
-from daconv._ops.dispatch import Kernel, Tensors, composite, empty, is_unobserved, only
+from daconv._ops.dispatch import Kernel, Tensors, composite, empty, only
 from daconv._ops.layout import in_layout, wants_channels_last
 from daconv._ops.precision import (
     autocast_dtype,
@@ -58,13 +58,13 @@ def depth_bias(*args: Any) -> Any:
     return forward(*_operands(*args))
 
 
-def add_depth_bias(input: Tensor, *args: Any) -> Any:
-    """As `depth_bias`, but it may overwrite `input`."""
-    if not is_unobserved(input):
-        return depth_bias(input, *args)
-    tensors, bias = _operands(input, *args)
+def add_depth_bias(*args: Any) -> Tensor:
+    """As `depth_bias` in an eager call, but it may overwrite the input."""
+    tensors, bias = _operands(*args)
     layout = torch.channels_last if bias.channels_last else torch.contiguous_format
-    return (in_place if input.is_contiguous(memory_format=layout) else forward)(tensors, bias)
+    kernel = in_place if args[0].is_contiguous(memory_format=layout) else forward
+    output: Tensor = kernel(tensors, bias)
+    return output
 
 
 class DepthBias(Function):

@@ -16,7 +16,15 @@ from torch.jit import is_tracing  # type: ignore[attr-defined]
 from torch.utils.flop_counter import register_flop_formula
 
 from daconv._extension import load_extension
-from daconv._ops import precision, torch_private
+from daconv._ops import precision
+from daconv._ops.torch_private import (
+    any_requires_grad,
+    argument_names,
+    below_autograd,
+    count_dispatch_modes,
+    is_in_backward,
+    is_transforming,
+)
 from daconv._ops.warn import warn_of_no_kernels
 
 Tensors = tuple[Tensor | None, ...]
@@ -76,7 +84,7 @@ class Kernel:
     ) -> None:
         packet = getattr(torch.ops.daconv, name)
         self.op, self.plain, self.differentiable = packet.default, plain, differentiable or plain
-        first = torch_private.argument_names(self.op).index(options._fields[0])
+        first = argument_names(self.op).index(options._fields[0])
         end = first + len(options._fields)
 
         def named(args: Sequence[Any]) -> tuple[Any, ...]:
@@ -98,19 +106,26 @@ class Kernel:
             register_flop_formula(packet)(lambda *args, out_shape: flops(*named(args)))
 
     def __call__(self, tensors: Any, options: Any, *flags: Any, dispatched: bool = False) -> Any:
-        if needs_plain_form(tensors[0]):
+        """Chooses the route."""
+        first, tracing, has_history = tensors[0], is_tracing(), torch.is_grad_enabled()
+        if not has_kernels(first) and not first.is_meta:
+            warn_of_no_kernels(first.device.type)
             return self.plain(*tensors, options, *flags)
-        has_history = torch.is_grad_enabled()
+        # Under a transform, an autograd.Function can give silent zeros.
+        if is_transforming() or (
+            (tracing or count_dispatch_modes()) and torch.onnx.is_in_onnx_export()
+        ):
+            return self.plain(*tensors, options, *flags)
         # Only the dispatcher feeds torch.jit.trace, and keeps `is_grads_batched`'s history.
-        if not dispatched and (is_tracing() or (has_history and torch_private.is_in_backward())):
+        if (tracing or (has_history and is_in_backward())) and not dispatched:
             return self.op(*tensors, *options, *flags)
-        if has_history and torch_private.any_requires_grad(*tensors):
+        if has_history and any_requires_grad(*tensors):
             return self.differentiable(*tensors, options, *flags)
         return self.launch(*tensors, *options, *flags)
 
     def launch(self, *args: Any) -> Any:
         try:
-            with torch_private.below_autograd():
+            with below_autograd():
                 return self.op(*args)
         except RuntimeError as error:
             # The stable ABI keeps an error's text, but not always its type.
@@ -123,25 +138,14 @@ class Kernel:
 
 
 def has_kernels(tensor: Tensor) -> bool:
-    return bool(tensor.is_cpu or (tensor.is_cuda and _extension.with_cuda))
-
-
-def needs_plain_form(tensor: Tensor) -> bool:
-    if not has_kernels(tensor) and not tensor.is_meta:
-        warn_of_no_kernels(tensor.device.type)
-        return True
-    # There an autograd.Function can give silent zeros.
-    if torch_private.is_transforming():
-        return True
-    is_recorded = torch_private.count_dispatch_modes() or is_tracing()
-    return bool(is_recorded) and torch.onnx.is_in_onnx_export()
+    return bool(_extension.with_cuda) if tensor.is_cuda else tensor.is_cpu
 
 
 def is_unobserved(tensor: Tensor) -> bool:
     """Whether no compiler, tracer, transform or mode would notice a change in place."""
-    if is_compiling() or type(tensor) is not Tensor or is_tracing():
+    if is_compiling() or type(tensor) is not Tensor or not has_kernels(tensor):
         return False
-    return not (torch_private.count_dispatch_modes() or torch_private.is_transforming())
+    return not (is_tracing() or count_dispatch_modes() or is_transforming())
 
 
 def empty(like: Tensor, shape: Any, wanted: bool = True, channels_last: bool = False) -> Tensor:

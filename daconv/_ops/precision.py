@@ -6,33 +6,29 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.amp.autocast_mode import is_autocast_available
-from torch.backends import cudnn
 
+from daconv._ops.torch_private import convolutions_use_tf32
 from daconv._ops.warn import warn_once
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
-def tf32_allowed() -> bool:
-    """Whether PyTorch's convolutions may use TF32. The kernels heed NVIDIA_TF32_OVERRIDE too."""
-    return bool(cudnn.conv.fp32_precision == "tf32" and cudnn.enabled)
-
-
 def uses_tf32(input: Tensor) -> bool:
-    return input.dtype is torch.float32 and tf32_allowed()
+    """The kernels heed NVIDIA_TF32_OVERRIDE themselves."""
+    return input.dtype is torch.float32 and convolutions_use_tf32()
 
 
 def with_present_tf32(options: Any) -> Any:
     """For a backward pass, before which TF32 may have been switched off."""
-    if options.allow_tf32 and not tf32_allowed():
+    if options.allow_tf32 and not convolutions_use_tf32():
         return options._replace(allow_tf32=False)
     return options
 
 
 def __getattr__(name: str) -> bool:
-    # torch.compile cannot trace tf32_allowed(), but it reads and guards a module's attribute.
+    # torch.compile cannot trace that call, but it reads and guards a module's attribute.
     if name == "guarded_tf32_allowed":
-        return tf32_allowed()
+        return convolutions_use_tf32()
     raise AttributeError(name)
 
 

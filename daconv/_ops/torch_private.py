@@ -21,11 +21,24 @@ any_requires_grad = torch._C._any_requires_grad
 promise: Callable[[Any], None] = torch._check
 # Spares eager calls torch.onnx.is_in_onnx_export(), which takes microseconds.
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_cudnn_enabled = torch._C._get_cudnn_enabled
 
 
 def is_transforming() -> bool:
     """Under torch.func or forward mode, which have no public test."""
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def convolutions_use_tf32() -> bool:
+    """cudnn.conv.fp32_precision and cudnn.enabled, which would take a tenth of an eager call."""
+    return torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32" and _is_cudnn_enabled()
+
+
+def member(module: torch.nn.Module, name: str) -> Any:
+    """A parameter or buffer, in a third of the time of nn.Module's own look-up."""
+    if name in module._parameters:
+        return module._parameters[name]
+    return module._buffers[name] if name in module._buffers else getattr(module, name)
 
 
 def is_in_backward() -> bool:

@@ -66,8 +66,8 @@ def table_shape(window: Window, size: Sequence[int]) -> tuple[int, int, int, int
 def pair(name: str, value: Any, least: int) -> tuple[int, int]:
     if type(value) is tuple and len(value) == 2:  # as a layer holds it
         first, second = value
-        if type(first) is int and type(second) is int and first >= least and second >= least:
-            return first, second
+        if type(first) is int is type(second) and first >= least <= second:
+            return value
     items = value if isinstance(value, (tuple, list)) else (value,)
     if len(items) not in (1, 2):
         raise ValueError(f"daconv: {name} must be one or two integers, not {value!r}")
@@ -98,7 +98,7 @@ def conv_window(
         rows, columns = gaps[0] * (kernel[0] - 1), gaps[1] * (kernel[1] - 1)
         before = (rows // 2, columns // 2)
         after = (rows - before[0], columns - before[1])
-    return (*kernel, *steps, *gaps, *before, *after, 0)
+    return kernel + steps + gaps + before + after + (0,)
 
 
 def pool_window(

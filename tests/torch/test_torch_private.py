@@ -59,6 +59,19 @@ def test_is_transforming():
         assert seen_inside(transform, lambda _: torch_private.is_transforming()) == [True]
 
 
+@pytest.mark.parametrize("enabled", [False, True])
+@pytest.mark.parametrize("allowed", [False, True])
+def test_convolutions_use_tf32(enabled, allowed):
+    with torch.backends.cudnn.flags(enabled=enabled, allow_tf32=allowed):
+        assert torch_private.convolutions_use_tf32() == (enabled and allowed)
+
+
+def test_member():
+    norm = torch.nn.BatchNorm2d(2)
+    for name in ("weight", "running_mean", "eps"):
+        assert torch_private.member(norm, name) is getattr(norm, name)
+
+
 def test_is_in_backward():
     leaf, answers = torch.ones((), requires_grad=True), []
     leaf.register_hook(lambda _: answers.append(torch_private.is_in_backward()))
