@@ -2,6 +2,7 @@
 #include <torch/csrc/stable/library.h>
 #include <torch/csrc/stable/ops.h>
 
+#include <algorithm>
 #include <limits>
 #include <tuple>
 
@@ -13,9 +14,15 @@
 namespace daconv {
 namespace {
 
-// Whether each row follows the last at the stride of a pixel.
+// As bias_params.h asks.
 bool has_even_pixels(const View& image, const Geometry& g) {
-  return g.y.out == 1 || g.x.out == 1 || image.y == g.x.out * image.x;
+  return (g.y.out == 1 || g.x.out == 1 || image.y == g.x.out * image.x) &&
+         std::max(image.c, g.x.out == 1 ? image.y : image.x) <= kMaxCount;
+}
+
+View depth_view(const Tensor& depth) {
+  const Shape strides = depth.strides();
+  return {depth.data_ptr(), strides[0], 0, strides[1], strides[2]};
 }
 
 // An image of one column has its pixels' stride in the other field.
@@ -29,13 +36,13 @@ View pixel_view(const Tensor& image, const Geometry& g) {
 struct CheckedBias {
   DepthBias bias{};
   Tensor image;
-  OptionalTensor gain;
+  OptionalTensor gain, dense_depth;
 
   CheckedBias(const char* name, const Tensor& given, const Tensor& depth, const Tensor& weight,
               const OptionalTensor& given_gain, std::optional<double> missing, const Sizes& window,
               bool allow_tf32)
       : image(given) {
-    const auto sizes = depth.sizes(), image_sizes = image.sizes(), strides = depth.strides();
+    const auto sizes = depth.sizes(), image_sizes = image.sizes();
     require(sizes.size() == 3, "depth must have shape (N, H, W), not ", sizes);
     require(image_sizes.size() == 4 && image_sizes[1] > 0, name,
             " must have shape (N, C, H, W) with C > 0, not ", image_sizes);
@@ -56,7 +63,10 @@ struct CheckedBias {
     }
     bias.channels = static_cast<int>(channels);
     bias.allow_tf32 = permits_tf32(allow_tf32);
-    bias.depth = {depth.data_ptr(), strides[0], 0, strides[1], strides[2]};
+    bias.depth = depth_view(depth);
+    if (bias.depth.offset(0, 0, g.y.in - 1, g.x.in - 1) > kMaxCount) {
+      bias.depth = depth_view(dense_depth.emplace(dense(depth)));
+    }
     bias.missing = missing.value_or(std::numeric_limits<double>::quiet_NaN());
     bias.weight = view_of(weight);
     if (!has_even_pixels(view_of(image), g)) image = torch::stable::contiguous(image);

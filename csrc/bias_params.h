@@ -17,7 +17,8 @@ struct DepthBias {
   const void* gain;  // contiguous and of weight_dtype, or null
 };
 
-// In these images each row follows the last at the stride of a pixel. They may be the same one.
+// In these images each row follows the last at the stride of a pixel. That stride, a channel's, and
+// any offset within one depth map are at most kMaxCount. The two images may be the same one.
 struct DepthBiasArgs {
   DepthBias bias;
   View input, output;

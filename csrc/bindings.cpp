@@ -6,6 +6,7 @@
 #include <pybind11/stl.h>
 
 #include "family.h"
+#include "scratch_memory.h"
 
 namespace py = pybind11;
 
@@ -45,6 +46,9 @@ PYBIND11_MODULE(_C, extension) {
                 "dilation"_a, "padding"_a, "alpha"_a);
   extension.def("force_family", &daconv::force_family,
                 "Prefer a GPU kernel family wherever it can serve. None ends that.", "name"_a);
+  extension.def("poison_host_memory", &daconv::poison_host_memory,
+                "Fill new CPU results and scratch with NaN. Returns the former setting.",
+                "enabled"_a);
   extension.attr("families") = daconv::family_names();
   extension.attr("with_cuda") = kCudaMajor != 0;
   extension.attr("cuda_major") = kCudaMajor;

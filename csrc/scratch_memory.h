@@ -12,4 +12,7 @@ constexpr int kOnHost = -1;
 // line, shows in the profiler, and stays safe for work already queued on the current stream.
 std::shared_ptr<void> allocate_bytes(int64_t bytes, int gpu);
 
+// For tests: fills new results and scratch memory on the CPU with NaN. Returns the former setting.
+bool poison_host_memory(bool enabled);
+
 }  // namespace daconv

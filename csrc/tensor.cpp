@@ -3,11 +3,20 @@
 #include <torch/csrc/stable/ops.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cstring>
 
 #include "require.h"
 #include "scratch_memory.h"
 
 namespace daconv {
+namespace {
+
+std::atomic<bool> is_poisoning{false};
+
+}  // namespace
+
+bool poison_host_memory(bool enabled) { return is_poisoning.exchange(enabled); }
 
 ScalarType scalar_type(DType dtype) {
   if (dtype == DType::kFloat64) return ScalarType::Double;
@@ -40,7 +49,12 @@ Tensor allocate(const Sizes& sizes, ScalarType type, const torch::stable::Device
                                   "out of memory: daconv could not allocate a ", type,
                                   " tensor of shape ", sizes));
   }
-  return Tensor(handle);
+  Tensor tensor(handle);
+  if (is_poisoning && device.is_cpu() && tensor.numel() > 0) {
+    constexpr int kNanInEveryType = 0xff;
+    std::memset(tensor.data_ptr(), kNanInEveryType, tensor.numel() * tensor.element_size());
+  }
+  return tensor;
 }
 
 std::shared_ptr<void> allocate_bytes(int64_t bytes, int gpu) {

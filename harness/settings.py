@@ -18,7 +18,10 @@ def tf32(allowed):
 
 @contextmanager
 def poisoned_memory(enabled=True):
-    """Deterministic mode fills torch.empty, and so every native result, with NaN."""
+    """New memory holds NaN. Deterministic mode sees to that for all but daconv's on the CPU."""
+    from daconv import _C
+
+    before_on_host = _C.poison_host_memory(enabled)
     before = torch.are_deterministic_algorithms_enabled()
     # The public setter also imports Inductor, which takes seconds.
     torch._C._set_deterministic_algorithms(enabled, warn_only=True)
@@ -26,6 +29,7 @@ def poisoned_memory(enabled=True):
         yield
     finally:
         torch._C._set_deterministic_algorithms(before, warn_only=True)
+        _C.poison_host_memory(before_on_host)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "backend.h"
+#include "cuda/bias/bias_kernels.h"
 #include "cuda/family_choice.h"
 #include "cuda/kernels.h"
 
@@ -111,8 +112,8 @@ const Backend& cuda_backend() {
       [](const SimilarityGradArgs& args) { similarity_backward(current_gpu(), args); },
       conv_forward,
       conv_backward,
-      nullptr,
-      nullptr,
+      [](const DepthBiasArgs& args) { depth_bias(current_gpu(), args); },
+      [](const DepthBiasGradArgs& args) { depth_bias_backward(current_gpu(), args); },
       [](const ConvShape& shape) { return name_of(choose_family(shape, current_gpu().runs)); },
       [](const ConvShape& shape) {
         return weighs_in_registers(choose_family(shape, current_gpu().runs));

@@ -18,14 +18,7 @@ struct Packing {
   Divider by_tile_blocks, by_tile_vectors, by_chunks, by_tile_taps, by_width, by_group_outputs;
 };
 
-// The channel behind column `index` of a product: lane q gets the q-th vector of each four.
-template <typename T>
-DACONV_DEVICE int column_in_vector_order(int index) {
-  constexpr int kSpan = kQuad * kPerVector<T>;
-  return index / kSpan * kSpan + index % 8 / 2 * kPerVector<T> + index % kSpan / 8 * 2 + index % 2;
-}
-
-// The same for sums that meet a fragment from ldmatrix.
+// As column_in_vector_order, for sums that meet a fragment from ldmatrix.
 template <typename T>
 DACONV_DEVICE int column_in_fragment_order(int index) {
   return sizeof(T) == 2 ? index : index / 8 * 8 + index % 8 / 2 + index % 2 * kQuad;

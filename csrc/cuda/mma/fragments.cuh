@@ -83,6 +83,13 @@ DACONV_DEVICE int inner_in_vector_order(int index) {
   return (word / 16 * 16 + word % 4 * 4 + word / 4 % 4) * kPerWord<T> + index % kPerWord<T>;
 }
 
+// The channel behind column `index` of a product: lane q gets the q-th vector of each four.
+template <typename T>
+DACONV_DEVICE int column_in_vector_order(int index) {
+  constexpr int kSpan = kQuad * kPerVector<T>;
+  return index / kSpan * kSpan + index % 8 / 2 * kPerVector<T> + index % kSpan / 8 * 2 + index % 2;
+}
+
 // In a stem, a lane's vector holds this many taps.
 template <typename T>
 constexpr int kLaneTaps = kPerVector<T> / kStemChannels;
