@@ -63,7 +63,7 @@ target_include_directories(_C PRIVATE ${DACONV_INCLUDE_DIRS})
 target_include_directories(_C SYSTEM PRIVATE ${DACONV_SYSTEM_DIRS})
 foreach(folder IN LISTS CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES)
   # For editors. As a flag, because CMake drops a folder that nvcc would find by itself.
-  target_compile_options(_C PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-I${folder}/cccl>")
+  target_compile_options(_C PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-I${folder}>")
 endforeach()
 target_link_directories(_C PRIVATE ${DACONV_LIBRARY_DIRS})
 target_link_libraries(_C PRIVATE ${DACONV_LIBRARIES})

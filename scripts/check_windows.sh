@@ -20,8 +20,8 @@ prepare() {
   conda_environment "$cache/windows/mingw" gxx_impl_win-64
   conda_environment "$python_home" --platform win-64 "python=$python_version"
   uv pip install --quiet --upgrade --target "$packages" --python-platform windows \
-    --python-version $python_version -r pyproject.toml --extra demo --extra examples \
-    OpenImageIO setuptools pytest pytest-xdist
+    --python-version $python_version -r pyproject.toml --extra demo \
+    OpenImageIO torchvision setuptools pytest pytest-xdist
   [[ -d $WINEPREFIX ]] || wine winecfg -v win10 &>/dev/null
 }
 
@@ -57,4 +57,6 @@ cd "$scratch"
 build
 step "Under Wine"
 windows_python -m daconv doctor
-windows_python -m pytest --quiet --numprocesses "$MAX_JOBS" -m "not slow" "$@"
+# The example needs timm, and Wine 8 cannot load the safetensors that it imports.
+windows_python -m pytest --quiet --numprocesses "$MAX_JOBS" -m "not slow" \
+  --ignore-glob "*test_segmentation*" "$@"
