@@ -55,15 +55,15 @@ _TRANSFORMERS = {
     "RegNetModel": ({"depths": [1, 1, 1, 1]}, ANY),
     "BitModel": ({"depths": [1, 1, 1, 1], "global_padding": "same"}, ANY),
     "MobileNetV2ForSemanticSegmentation": ({"output_stride": 16}, ANY),
-    "MobileViTModel": ({}, ANY),
+    "MobileViTModel": ({"initializer_range": 0.2}, ANY),
     "EfficientNetModel": (
-        {"width_coefficient": 1, "depth_coefficient": 1, "hidden_dim": 1280},
+        {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280},
         ANY,
     ),
     "SegformerForSemanticSegmentation": ({}, ANY),
     "GLPNForDepthEstimation": ({}, WHOLE_PATCHES),
     "PoolFormerModel": ({"depths": [1, 1, 1, 1]}, ANY),
-    "CvtModel": ({"depth": [1, 1, 2]}, ANY),
+    "CvtModel": ({"depth": [1, 2, 3]}, ANY),
     "PvtV2Model": ({}, ANY),
     "FocalNetModel": ({"depths": [1, 1, 1, 1]}, ANY),
     "SwinModel": ({"depths": [2, 2], "num_heads": [3, 6]}, ANY),
@@ -77,7 +77,7 @@ regnet_y_400mf convnext_tiny swin_t deeplabv3_mobilenet_v3_large lraspp_mobilene
 fcn_resnet50"""
 _TIMM = """resnet10t resnetblur18 resnest14d res2net50_48w_2s skresnet18 ecaresnet26t
 tf_efficientnet_b0 tf_mixnet_s mobilenetv4_conv_small nf_regnet_b0 resnetv2_50x1_bit ghostnet_050
-repvgg_a0 mobileone_s0 hrnet_w18_small dla34 legacy_xception xception41 cspresnet50 ese_vovnet19b_dw
+repvgg_a0 mobileone_s0 legacy_xception xception41 cspresnet50 ese_vovnet19b_dw
 selecsls42 rexnet_100 convnextv2_atto inception_next_atto poolformer_s12 edgenext_xx_small
 fastvit_t8 efficientvit_b0 repvit_m0_9 fasternet_t0 hgnetv2_b0 mambaout_femto pvt_v2_b0
 mobilevit_xxs mobilevitv2_050 xcit_nano_12_p16_224 davit_tiny"""
@@ -103,6 +103,8 @@ for _name in _TORCHVISION.split():
     ARCHITECTURES[f"torchvision/{_name}"] = Architecture(partial(_torchvision, _name), _call, ANY)
 for _name in _TIMM.split():
     ARCHITECTURES[f"timm/{_name}"] = Architecture(partial(_timm, _name), _call, ANY)
+for _name in ("hrnet_w18_small", "dla34"):
+    ARCHITECTURES[f"timm/{_name}"] = Architecture(partial(_timm, _name), _call, WHOLE_PATCHES)
 for _name in _TIMM_FIXED.split():
     ARCHITECTURES[f"timm/{_name}"] = Architecture(partial(_timm, _name, sized=True), _call, FIXED)
 for _name, (_options, _sizes) in _TRANSFORMERS.items():

@@ -48,8 +48,9 @@ def window_mean(image, size, kernel, stride=(), padding=(0,), dilation=(1,)):
     )
     widths = (padding[1], padding[1] + stride[1], padding[0], padding[0] + stride[0])
     uniform = image.new_full((1, 1, *kernel), 1 / math.prod(kernel))
-    means = F.conv2d(continued(least(image, 1), widths), uniform, None, stride, 0, dilation)
-    return means[..., : size[-2], : size[-1]]
+    planes = continued(image, widths).flatten(0, 1)[:, None]
+    means = F.conv2d(planes, uniform, None, stride, 0, dilation).unflatten(0, image.shape[:2])
+    return least(means[:, :, 0], 1)[..., : size[-2], : size[-1]]
 
 
 def convolved(shape, image, weight, bias, stride, padding, dilation, transposed, *_):
@@ -93,7 +94,7 @@ class Linearised(TorchDispatchMode):
             return convolved(shape, first, *args[1:])
         if name in ("max_pool2d_with_indices", "avg_pool2d"):
             return window_mean(first, shape, *args[1 : 4 if "avg" in name else 5])
-        if name == "constant_pad_nd":
+        if name in ("constant_pad_nd", "reflection_pad2d"):
             return continued(first, args[1])
         if name in ("mm", "addmm") and len(own) == 1 and first.size(0) == shape[0]:
             return least(first, 1)

@@ -101,6 +101,28 @@ def pushed(mode: DispatchMode) -> Iterator[None]:
         torch._C._pop_torch_dispatch_stack(None)
 
 
+def dispatch_modes() -> list[Any]:
+    """The users' modes and ours, innermost last."""
+    modes = map(torch._C._get_dispatch_stack_at, range(count_dispatch_modes()))
+    return [mode for mode in modes if not mode.is_infra_mode()]
+
+
+def _set_modes(modes: Sequence[Any]) -> None:
+    for _ in dispatch_modes():
+        torch._C._pop_torch_dispatch_stack(None)
+    for mode in modes:
+        torch._C._push_on_torch_dispatch_stack(mode)
+
+
+def insert_mode(mode: DispatchMode, outer: Sequence[Any]) -> None:
+    """Just inside the modes `outer`, so that any which were entered later can still leave."""
+    _set_modes([*outer, mode, *dispatch_modes()[len(outer) :]])
+
+
+def remove_mode(mode: DispatchMode) -> None:
+    _set_modes([other for other in dispatch_modes() if other is not mode])
+
+
 @functools.cache
 def composite_kernel(op: Any) -> Callable[..., Any] | None:
     """The C++ function that takes an operator apart, if it is made of others."""
@@ -134,12 +156,15 @@ def example_value(size: Any) -> int:
     return int(value)
 
 
-def fake_mode(sizes: Sequence[int]) -> Any:
-    """A mode in which tensors have no values, and may have these sizes."""
-    scopes = (size.node.shape_env for size in sizes if isinstance(size, torch.SymInt))
-    return torch._subclasses.FakeTensorMode(
-        allow_non_fake_inputs=True, shape_env=next(scopes, None)
+@contextlib.contextmanager
+def fake_tensors(sizes: Sequence[int]) -> Iterator[None]:
+    """Inside, tensors have no values, and may have these sizes, which may be symbolic."""
+    symbols = (size.node.shape_env for size in sizes if isinstance(size, torch.SymInt))
+    mode = torch._subclasses.FakeTensorMode(
+        allow_non_fake_inputs=True, shape_env=next(symbols, None)
     )
+    with mode, torch._C._EnablePythonDispatcher():
+        yield
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], nest: Any) -> Any:

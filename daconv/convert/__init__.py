@@ -1,16 +1,16 @@
 """convert: gives the layers of an existing network depth.
 
 rewriting, classes, layers, gains   choosing layers and changing them
-entries, delivery, calls, memory    bringing a call's depth to them
-plans, rehearsal, views, grids      which depth each one gets
-follower, rules, meeting            following the image through the operators
+entries, scopes, delivery, calls    bringing a call's depth to them
+plans, memory, rehearsal, grids     which depth each one gets
+views, follower, rules, meeting     following the image through the operators
 places, lines                       how positions are written down
 """
 
 from daconv.convert.classes import blank_module
-from daconv.convert.entries import use_depth
 from daconv.convert.layers import ConvertedDepthBias2d
 from daconv.convert.rewriting import convert
+from daconv.convert.scopes import use_depth
 
 __all__ = [
     "ConvertedDepthBias2d",

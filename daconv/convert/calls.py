@@ -7,7 +7,6 @@ and a finished one through the autograd node that asks for the recomputation.
 
 import threading
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
 from typing import Any
 
 import torch
@@ -15,8 +14,8 @@ from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from daconv._ops import torch_private
-from daconv.convert.plans import Sites, Survey
-from daconv.convert.views import leaves
+from daconv.convert.plans import ANY_LAYER, Sites, Survey
+from daconv.convert.views import tensors_in
 
 _NODE_KEY = "daconv.call"
 
@@ -62,7 +61,9 @@ class Call:
             )
         if self.survey is not None:
             return self.survey.depth_for(layer, input, output)
-        for shape, turns in self.sites.get(layer.converted_id, ()):
+        # Blocks that are compiled one by one share their code, unless it reads their ids.
+        is_common = is_dynamo_compiling() and ANY_LAYER in self.sites
+        for shape, turns in self.sites.get(ANY_LAYER if is_common else layer.converted_id, ()):
             if shape == input.shape:
                 return self.depths[turns[0] if len(turns) == 1 else self._in_turn(layer, turns)]
         if self.replan is None or is_dynamo_compiling():
@@ -93,7 +94,7 @@ class Call:
         seen = {None, *(depth.grad_fn for depth in self.depths)}
         self.depths = [_kept(depth) for depth in self.depths]
         self.is_over, self.is_watching, self.survey, self.replan = True, False, None, None
-        nodes: list[Any] = [tensor.grad_fn for tensor in _tensors_in(output)]
+        nodes: list[Any] = [tensor.grad_fn for tensor in tensors_in(output)]
         while nodes:
             node = nodes.pop()
             if node not in seen and torch_private.node_number(node) in own_nodes:
@@ -111,16 +112,6 @@ def _kept(depth: Tensor) -> Tensor:
         source = depth.clone()
         kept.requires_grad_().register_hook(lambda grad: source.backward(grad, retain_graph=True))
     return kept
-
-
-def _tensors_in(output: Any) -> list[Tensor]:
-    tensors = []
-    for leaf in leaves(output):
-        if isinstance(leaf, Tensor):
-            tensors.append(leaf)
-        elif is_dataclass(leaf):
-            tensors += _tensors_in([getattr(leaf, field.name) for field in fields(leaf)])
-    return tensors
 
 
 def recomputed_call() -> Call | None:

@@ -87,6 +87,9 @@ def copied(model: nn.Module) -> nn.Module:
     memo: dict[int, Any] = {id(t): t.detach().clone() for t in _tensors_of(model) if not t.is_leaf}
     clone = copy.deepcopy(model, memo)
     owned = {id(item) for item in (*model.modules(), *_tensors_of(model))}
+    owned |= {
+        id(v) for m in model.modules() for v in vars(m).values() if isinstance(v, (list, dict))
+    }
     memo = {key: value for key, value in memo.items() if key in owned}
     modes = {name: module.training for name, module in model.named_modules()}
     for name, module in clone.named_modules():

@@ -12,44 +12,73 @@ from torch.jit import is_tracing  # type: ignore[attr-defined]
 from daconv._ops import torch_private
 from daconv.convert import rehearsal
 from daconv.convert.calls import Call
+from daconv.convert.follower import Follower
 from daconv.convert.memory import Memory, describe, memory_of
-from daconv.convert.plans import Survey
-from daconv.convert.views import Depth, as_one_batch, starting_places
+from daconv.convert.plans import Plan, Survey
+from daconv.convert.views import Depth, as_one_batch, images_in, starting_places, tensors_in
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 Function = Callable[..., Any]
 
 
-def deliver(module: nn.Module, name: str, method: Function, given: Arguments, depth: Depth) -> Any:
-    """Runs `method`, the original of `module`'s method `name`, with depth for its layers."""
+def deliver(
+    module: nn.Module,
+    name: str,
+    method: Function,
+    given: Arguments,
+    depth: Depth,
+    trail: Follower | None = None,
+) -> Any:
+    """Runs `method`, the original of `module`'s method `name`, with depth for its layers. A `trail`
+    may know the places of the arguments, and is told those of the results."""
     args, kwargs = given
-    run = _runner(module, name, given, depth)
+    run = _runner(module, name, given, depth, trail)
     return run(method, module, *args, **kwargs)
 
 
-def _runner(module: nn.Module, name: str, given: Arguments, depth: Depth) -> Function:
+def _runner(module: nn.Module, name: str, given: Arguments, depth: Depth, trail: Any) -> Any:
     if not is_dynamo_compiling():
-        return _eager_runner(module, name, given, depth)
+        return _eager_runner(module, name, given, depth, trail)
     call = rehearsal.compiled_call(module, name, given, depth)
+    if call is not None:
+        return call.run
     # A model that cannot be rehearsed acts on its tensors' values, and breaks the graph anyway.
-    return call.run if call else torch.compiler.disable(_eager_runner)(module, name, given, depth)
+    return torch.compiler.disable(_eager_runner)(module, name, given, depth, trail)
 
 
-def _eager_runner(module: nn.Module, name: str, given: Arguments, depth: Depth) -> Function:
+def _eager_runner(module: nn.Module, name: str, given: Arguments, depth: Depth, trail: Any) -> Any:
     batch = as_one_batch(depth)
+    seeds = None if trail is None else _seeds_on(trail, given, depth)
     if is_compiling() or is_tracing() or not isinstance(batch.numel(), int):
-        return _surveyor(module, Memory(module), None, batch, given, depth)
-    memory = memory_of(module)
-    for layer, check in memory.checks:
-        if check.pending or not batch.is_floating_point():
-            layer.check_depth(check, depth)
-    key = name, module.training, *given[1], describe((depth, given))
-    plan = memory.recall(module, key)
+        memory, key, plan = Memory(module), None, None
+    else:
+        memory = memory_of(module)
+        for layer, check in memory.checks:
+            if check.pending or not batch.is_floating_point():
+                layer.check_depth(check, depth)
+        known = seeds and tuple(found.key for _, found in seeds)
+        key = name, module.training, known, *given[1], describe((depth, given))
+        plan = memory.recall(module, key)
     if plan is None:
-        return _surveyor(module, memory, key, batch, given, depth)
-    call = Call(plan.sites, [grid.sample(batch) for grid in plan.grids])
-    call.replan = partial(_replan, module, name, given, depth, batch)
-    return call.run
+        survey = Survey(module, batch, seeds or starting_places(given, depth))
+        plan, run = survey.plan, _surveying(survey, memory, key)
+    else:
+        call = Call(plan.sites, [grid.sample(batch) for grid in plan.grids])
+        call.replan = None if trail else partial(_replan, module, name, given, depth, batch)
+        run = call.run
+    return run if trail is None else partial(_leave_trail, trail, plan, run)
+
+
+def _surveying(survey: Survey, memory: Memory, key: Any) -> Function:
+    call, settings = Call(survey.plan.sites, survey.depths, survey), memory.settings(survey.model)
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        output = call.run(survey.run, partial(*args, **kwargs), memory.layers)
+        if key and survey.plan.is_repeatable:
+            memory.keep(settings, key, survey.plan)
+        return output
+
+    return run if is_compiling() else torch_private.uncompiled(run)
 
 
 def _replan(module: nn.Module, name: str, given: Arguments, depth: Depth, batch: Tensor) -> Any:
@@ -60,17 +89,15 @@ def _replan(module: nn.Module, name: str, given: Arguments, depth: Depth, batch:
         return (plan.sites, [grid.sample(batch) for grid in plan.grids]) if plan else ({}, [])
 
 
-def _surveyor(
-    module: nn.Module, memory: Memory, key: Any, batch: Tensor, given: Arguments, depth: Depth
-) -> Function:
-    survey = Survey(module, batch, starting_places(given, depth))
-    call, settings = Call(survey.plan.sites, survey.depths, survey), memory.settings(module)
+def _seeds_on(trail: Follower, given: Arguments, depth: Depth) -> list[tuple[Tensor, Any]]:
+    if not trail.find(images_in(given, depth)[0]):
+        for tensor, place in starting_places(given, depth):
+            trail.put(tensor, place)
+    return [(tensor, found) for tensor in tensors_in(given) if (found := trail.find(tensor))]
 
-    def run(*args: Any, **kwargs: Any) -> Any:
-        function = partial(*args, **kwargs)
-        output = call.run(survey.run, function, memory.layers)
-        if key and survey.plan.is_repeatable:
-            memory.keep(settings, key, survey.plan)
-        return output
 
-    return run if is_compiling() else torch_private.uncompiled(run)
+def _leave_trail(trail: Follower, plan: Plan, run: Function, /, *args: Any, **kwargs: Any) -> Any:
+    output = run(*args, **kwargs)
+    for tensor, found in zip(tensors_in(output), plan.outputs, strict=True):
+        trail.put(tensor, found)
+    return output

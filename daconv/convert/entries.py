@@ -7,57 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_dynamo_compiling
 
-from daconv._ops import torch_private
-from daconv.convert.calls import recomputed_call, running
+from daconv.convert.calls import running
 from daconv.convert.delivery import deliver
-from daconv.convert.views import Depth, is_pair, leaves, looks_like_depth
+from daconv.convert.memory import converted_layers
+from daconv.convert.scopes import surroundings
+from daconv.convert.views import is_pair, leaves, looks_like_depth
 
 Function = Callable[..., Any]
-
-
-class use_depth:
-    """Gives `depth` to every converted layer that is called inside the block, in this thread.
-
-    The model then takes its original arguments, through any method or wrapper:
-    `with use_depth(depth): net.forward_features(image)`.
-    """
-
-    def __init__(self, depth: Depth) -> None:
-        if not isinstance(depth, (Tensor, list, tuple)):
-            raise TypeError(f"daconv: depth must be a tensor, not {type(depth).__name__}")
-        self.depth = depth
-
-    def __enter__(self) -> None:
-        running.scope = _Scope(self.depth, running.scope, running.call)
-        running.call = None
-
-    def __exit__(self, *exception: object) -> None:
-        scope = running.scope
-        running.scope, running.call = scope.outer, scope.outer_call
-        if scope.outer is not None and not is_dynamo_compiling():
-            scope.outer.first_node = torch_private.next_node_number()
-
-
-class _Scope:
-    def __init__(self, depth: Depth, outer: Any, outer_call: Any) -> None:
-        self.depth, self.outer, self.outer_call = depth, outer, outer_call
-        is_eager = not is_dynamo_compiling()
-        self.first_node = torch_private.next_node_number() if is_eager else 0
-        self.is_in_backward = is_eager and torch_private.is_in_backward()
-
-
-def _surroundings(is_whole_model: bool) -> tuple[Any, Any]:
-    """Outside a running call: the call that is being recomputed, or the `use_depth` that holds."""
-    scope = running.scope
-    node = None if is_dynamo_compiling() else torch_private.current_node()
-    if node is None or (scope is not None and scope.is_in_backward):
-        return None, scope
-    # The block round this backward pass need not be the one that was round the forward pass.
-    holds = scope and is_whole_model and torch_private.node_number(node) >= scope.first_node
-    call = recomputed_call()
-    return call, scope if holds and not call else None
 
 
 def missing_depth(name: str) -> Exception:
@@ -72,7 +29,7 @@ def missing_depth(name: str) -> Exception:
 
 def enter_part(module: nn.Module, name: str, method: Function, args: Any, kwargs: Any) -> Any:
     """Outside a running call. Without depth the method just runs, and may need none."""
-    call, scope = _surroundings(is_whole_model=False)
+    call, scope = surroundings(is_whole_model=False)
     if call is not None:
         return call.run(method, module, *args, **kwargs)
     depth = None if scope is None else scope.depth
@@ -80,7 +37,9 @@ def enter_part(module: nn.Module, name: str, method: Function, args: Any, kwargs
         args, depth = (args[0][0], *args[1:]), args[0][1]
     if depth is None or not _has_image((args, kwargs)):
         return method(module, *args, **kwargs)
-    return deliver(module, name, method, (args, kwargs), depth)
+    if scope is None or not module.__dict__.get("leaves_layers_out", True):
+        return deliver(module, name, method, (args, kwargs), depth)
+    return scope.run_part(module, name, method, (args, kwargs))
 
 
 def _has_image(arguments: Any) -> bool:
@@ -132,7 +91,12 @@ def model_forward(original: Function, signature: inspect.Signature) -> Any:
         return original(self, *args, **kwargs)
 
     def forward(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        call, scope = (running.call, None) if running.call else _surroundings(is_whole_model=True)
+        if args and isinstance(args[0], torch.fx.Proxy):
+            raise TypeError(
+                "daconv: torch.fx cannot trace a converted model. Trace the original, and convert "
+                "`nn.Sequential(traced)`."
+            )
+        call, scope = (running.call, None) if running.call else surroundings(is_whole_model=True)
         is_scoped = scope is not None or (call is not None and call.is_scoped)
         may_be_pair = not is_scoped and len(args) > 0 and kwargs.get("depth") is None
         if may_be_pair and is_pair(args[0]) and not (len(args) > 1 and looks_like_depth(args[1])):
@@ -151,12 +115,15 @@ def model_forward(original: Function, signature: inspect.Signature) -> Any:
                 return method(self, *args, **kwargs)
             return call.run(method, self, *args, **kwargs)
         if depth is None and scope is None:
-            if any(isinstance(arg, torch.fx.Proxy) for arg in args):
-                raise TypeError(
-                    "daconv: torch.fx cannot trace a converted model. Trace the original, and "
-                    "convert `nn.Sequential(traced)`."
-                )
+            if "converted_layers" not in self.__dict__:  # a slice, which may need none
+                return method(self, *args, **kwargs)
             raise missing_depth("the converted model")
+        is_new = "converted_layers" not in self.__dict__
+        if is_new and depth is not None and not converted_layers(self):
+            raise RuntimeError(
+                "daconv: this model has no converted layer to give depth to. If a library's "
+                "loader built it, call daconv.convert on it, and then load the weights."
+            )
         return deliver(
             self, "forward", method, (args, kwargs), scope.depth if depth is None else depth
         )

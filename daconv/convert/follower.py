@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -48,16 +48,21 @@ class Follower(torch_private.DispatchMode):
         super().__init__()
         self.found = WeakIdKeyDictionary()
         self.pasted = WeakIdKeyDictionary()  # for a blank batch, the samples written so far
+        self.used: set[int] = set()  # the ids of parameters and other tensors from outside
         self.cast_from: dict[int, int] = {}
         self.convolutions: list[Convolution] = []
         self.has_read_values = self.is_paused = False
 
     @contextlib.contextmanager
-    def following(self) -> Iterator[None]:
-        # PyTorch takes resizing apart in these cases, into indexing that cannot be followed.
-        in_steps = torch.compiler.is_compiling() or torch.are_deterministic_algorithms_enabled()
-        whole = _WholeResizing(self) if in_steps else contextlib.nullcontext()
-        with whole, torch_private.pushed(self):
+    def following(self, model: nn.Module, is_traced: bool) -> Iterator[None]:
+        # A function mode would turn attention's fused path off, and change the result's last bits.
+        # But when tracing or deterministic, PyTorch takes resizing apart into indexing.
+        is_fused = any(
+            isinstance(m, nn.MultiheadAttention) and not m.training for m in model.modules()
+        )
+        in_steps = is_traced or torch.are_deterministic_algorithms_enabled()
+        functions = contextlib.nullcontext() if is_fused and not in_steps else _Functions(self)
+        with functions, torch_private.pushed(self):
             yield
 
     @contextlib.contextmanager
@@ -105,9 +110,8 @@ class Follower(torch_private.DispatchMode):
     def _note(self, name: str, op: Any, args: Any, kwargs: Any, outputs: list[Tensor]) -> None:
         in_place, name = name.endswith("_"), name.rstrip("_")
         self.has_read_values |= name in _READS or (name in _DRAWS and outputs[0].is_cpu)
-        if not outputs and name.startswith("depth_bias"):
-            return
         inputs = _tensors([args, list(kwargs.values())])
+        self.used.update(id(tensor) for tensor in inputs if tensor not in self.found)
         sources = [found for tensor in inputs if (found := self.found.get(tensor))]
         before = self.found.get(inputs[0]) if inputs else None
         if name == "_to_copy":
@@ -211,15 +215,19 @@ def _interpolated(
     return rules.resize(place, shape, mode, () if recompute_scale_factor else factors)
 
 
-class _WholeResizing(TorchFunctionMode):
+class _Functions(TorchFunctionMode):
+    """For what shows as no operator, or as several that cannot be followed."""
+
     def __init__(self, follower: Follower) -> None:
         self.follower = follower
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         output = function(*args, **kwargs)
+        if function in (Tensor.tolist, Tensor.numpy, Tensor.__array__):
+            self.follower.has_read_values = True
         rule: Any = _interpolated
-        if function is F.pad and kwargs.get("mode") in ("reflect", "replicate"):
+        if function is F.pad and kwargs.get("mode") in ("reflect", "replicate", "circular"):
             rule, kwargs = rules.pad, {"mode": kwargs["mode"]}
         elif function is not F.interpolate:
             return output

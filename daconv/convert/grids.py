@@ -28,7 +28,6 @@ class Grid:
         if place.count(JOINED) or any(dim and not places.is_spatial(dim) for dim in place.dims[1:]):
             raise LostError
         self.place = place
-        self.key = (str((place.dims, place.starts)), *(line.key for line in place.lines))
         slices = [self._slice(axis) for axis in places.AXES]
         self.slices = None if None in slices else tuple(slices)
         self.indices: dict[torch.device, tuple[Tensor, ...]] = {}

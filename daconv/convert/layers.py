@@ -128,7 +128,7 @@ class Biased(_Layer):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         """Tools such as peft's LoRA build their own layers from the class of the one they adapt."""
-        self.__class__ = self.unconverted_class  # type: ignore[assignment]
+        object.__setattr__(self, "__class__", self.unconverted_class)
         self.__init__(*args, **kwargs)  # type: ignore[misc]
 
     def forward(self, input: Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -16,7 +16,7 @@ from torch import Tensor
 from daconv._ops.torch_private import example_value
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Line:
     size: int
     pitch: float  # about how many of the image's pixels lie between two entries
@@ -58,6 +58,10 @@ def certainly(condition: Any) -> bool:
     from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow to import
 
     return statically_known_true(condition)
+
+
+def _remainder(index: Tensor, size: int) -> Tensor:
+    return index - index // size * size  # ONNX export has no % for a symbolic size
 
 
 def _regular(index: Tensor, halves: int, step: int, image: int, depth: int) -> Tensor:
@@ -139,7 +143,7 @@ def _padded(index: Tensor, table: Tensor, before: int, mode: str) -> Tensor:
     if mode == "reflect":
         return table[:, last - (last - index.abs()).abs()]
     if mode == "circular":
-        return table[:, (index + last + 1) % (last + 1)]
+        return table[:, _remainder(index + last + 1, last + 1)]
     inside = index.clamp(0, last)
     edge = table[:, inside]
     return edge if mode == "replicate" else torch.where(index == inside, edge, math.nan)
@@ -153,7 +157,7 @@ def padded(line: Line, size: int, before: int, mode: str) -> Line:
 
 
 def _rolled(index: Tensor, shift: int, size: int) -> Tensor:
-    return ((index.long() + (-shift) % size) % size).double()
+    return _remainder(index.long() + (-shift) % size, size).double()
 
 
 def rolled(line: Line, shift: int) -> Line:
@@ -205,9 +209,9 @@ def mixed_radix(index: Tensor, start: int, digits: Sequence[tuple[int, int]]) ->
     """`digits` are (size, stride), outermost first."""
     rest = index.long()
     total = torch.zeros_like(rest) + start
-    for size, stride in reversed(digits):
-        total, rest = total + rest % size * stride, rest // size
-    return total.to(index.dtype)
+    for size, stride in reversed(digits[1:]):
+        total, rest = total + _remainder(rest, size) * stride, rest // size
+    return (total + rest * digits[0][1] if digits else total).to(index.dtype)
 
 
 def _stacked(index: Tensor, *rest: Any) -> Tensor:

@@ -28,6 +28,10 @@ class Lost(NamedTuple):
     cause: str
     field: float
 
+    @property
+    def key(self) -> object:
+        return self
+
 
 class Factor(NamedTuple):
     size: int
@@ -39,12 +43,17 @@ class Factor(NamedTuple):
 Dim = tuple[Factor, ...]  # outermost first, and none of size 1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Place:
     dims: tuple[Dim, ...]
     lines: tuple[Line, ...]
     starts: tuple[int, ...] = (0, 0, 0)
     field: float = 2.0  # height plus width of what an element sees, in the image's pixels
+
+    @property
+    def key(self) -> object:
+        """Equal keys mean equal positions."""
+        return str((self.dims, self.starts)), *(line.key for line in self.lines)
 
     def with_dim(self, index: int, *dims: Dim) -> "Place":
         return replace(self, dims=_with(self.dims, index, *dims))

@@ -20,16 +20,28 @@ from daconv.convert.grids import Grid
 from daconv.convert.lines import Tables
 from daconv.convert.meeting import Found
 from daconv.convert.places import Lost, Place
+from daconv.convert.views import tensors_in
 
 # For each layer's id, the shapes of its inputs, each with the numbers of its grids, in turn.
 Sites = dict[str, list[tuple[Sequence[int], list[int]]]]
+ANY_LAYER = ""  # an id for all, where the shape alone tells the grid
 
 
 class Plan:
     def __init__(self) -> None:
         self.grids: list[Grid] = []
         self.sites: Sites = {}
+        self.outputs: list[Found] = []
         self.is_repeatable = True
+
+    def simplify(self) -> None:
+        every = [site for sites in self.sites.values() for site in sites]
+        for _, turns in every:
+            if len(set(turns)) == 1:
+                del turns[1:]
+        by_shape = {str(shape): (shape, turns) for shape, turns in every}
+        if all(len(turns) == 1 and turns == by_shape[str(shape)][1] for shape, turns in every):
+            self.sites[ANY_LAYER] = list(by_shape.values())
 
 
 def _random_state() -> object:
@@ -65,18 +77,20 @@ class Survey:
 
     def run(self, function: Callable[[], Any], layers: Sequence[Any]) -> Any:
         state = _random_state()
-        with self.follower.following():
+        with self.follower.following(self.model, torch_private.has_no_values(self.depth)):
             output = function()
-        for sites in self.plan.sites.values():
-            for _, turns in sites:
-                if len(set(turns)) == 1:
-                    del turns[1:]
+        self.plan.simplify()
+        self.plan.outputs = [self.follower.find(tensor) for tensor in tensors_in(output)]
         idle = [layer for layer in layers if layer.converted_id not in self.plan.sites]
         if state != _random_state() or (idle and self.follower.has_read_values):
             self.plan.is_repeatable = False
         filters = {seen.filter_id for seen in self.follower.convolutions}
         for layer in idle:
-            if id(dict(layer.named_parameters(recurse=False)).get("weight")) in filters:
+            ids = {name: id(parameter) for name, parameter in layer.named_parameters()}
+            if (
+                ids.get("weight") in filters
+                and ids.get("depth_bias.weight") not in self.follower.used
+            ):
                 raise self._refusal(layer, "the model uses its weight without calling it")
         return output
 
@@ -105,7 +119,7 @@ class Survey:
             if isinstance(found, Lost):
                 reason = f"the image's pixels cannot be followed through `{found.cause}`"
             raise self._refusal(layer, reason)
-        number = self.numbers.setdefault(grid.key, len(self.depths))
+        number = self.numbers.setdefault(grid.place.key, len(self.depths))
         if number == len(self.depths):
             self.plan.grids.append(grid)
             self.depths.append(self._sample(grid))

@@ -4,6 +4,7 @@ torch.compile cannot trace a `Follower`. Its graph gets one call of `_depths` in
 compiler's later stages replace by the slices that it takes.
 """
 
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -28,7 +29,7 @@ def rehearse(module: nn.Module, name: str, given: Any, depth: Depth) -> Plan | N
     """None if the model does not run on fake tensors, or may go another way next time."""
     tensors = [leaf for leaf in leaves((given, depth)) if isinstance(leaf, Tensor)]
     sizes = {id(t): (t.shape, t.dtype, t.device) for t in tensors}
-    mode = torch_private.fake_mode([size for tensor in tensors for size in tensor.shape])
+    mode = torch_private.fake_tensors([size for tensor in tensors for size in tensor.shape])
     device, has_gradients = tensors[0].device.type, torch.is_grad_enabled()
     is_cast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
     cast = torch.get_autocast_dtype(device) if is_cast else None
@@ -58,8 +59,13 @@ def rehearse(module: nn.Module, name: str, given: Any, depth: Depth) -> Plan | N
         except Exception as error:
             if str(error).startswith("daconv:"):
                 raise
-            return None
-    return plan if plan.is_repeatable else None
+            reason = f"it does not run on fake tensors ({error!r:.200})"
+        else:
+            if plan.is_repeatable:
+                return plan
+            reason = "it acts on random numbers or on tensors' values"
+    warnings.warn(f"daconv: the model's depth cannot be laid out ahead: {reason}", stacklevel=2)
+    return None
 
 
 def _depths(module_id: int, name: str, given: Any, depth: Depth) -> tuple[Any, ...]:

@@ -68,6 +68,7 @@ def convert(
 
 def adopt(model: nn.Module) -> None:
     """Makes a model that holds converted layers a converted model."""
+    count = len(memory.converted_layers(model))
     for module in model.modules():
         vars(module).pop("depth_memory", None)
         has_forward = type(module).forward is not nn.Module.forward
@@ -77,6 +78,8 @@ def adopt(model: nn.Module) -> None:
             memory.accept(module)
         elif has_forward and not is_fixed and memory.converted_layers(module):
             classes.give_role(module, classes.PART)
+        if hasattr(module, "converted_roles"):
+            vars(module)["leaves_layers_out"] = len(memory.converted_layers(module)) < count
 
 
 def _is_wrapper(module: nn.Module) -> bool:

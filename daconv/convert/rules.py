@@ -161,6 +161,13 @@ def _flip(place: Place, shape: Shape, dims: Sequence[int]) -> Place:
     return place
 
 
+@_rule(OF_FIRST, "rot90")
+def _rot90(place: Place, shape: Shape, turns: int = 1, dims: Sequence[int] = (0, 1)) -> Place:
+    for _ in range(turns % 4):
+        place = _transpose(_flip(place, shape, dims[1:]), shape, *dims)
+    return place
+
+
 @_rule(OF_FIRST, "roll")
 def _roll(place: Place, shape: Shape, shifts: Sequence[int], dims: Sequence[int] = ()) -> Place:
     if not dims:
@@ -247,6 +254,11 @@ def _convolution(place: Place, shape: Shape, weight: Tensor, bias: Any, *options
             place, index, shape[index], partial(change, taps=count, gap=gap), reach
         )
     return place
+
+
+@_rule(OF_FIRST, "deform_conv2d")  # torchvision's, whose offsets are about the usual window
+def _deformed(place: Place, shape: Shape, weight: Tensor, *rest: Any) -> Place:
+    return _convolution(place, shape, weight, None, rest[3:5], rest[5:7], rest[7:9], False)
 
 
 @_rule(OF_FIRST, "max_pool2d_with_indices max_pool2d")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import is_dataclass
 from typing import Any
 
 import torch
@@ -67,15 +68,21 @@ def leaves(value: Any) -> list[Any]:
         value = list(value.values())
     if isinstance(value, (list, tuple)):
         return [leaf for item in value for leaf in leaves(item)]
+    if is_dataclass(value):
+        return leaves(getattr(value, "__dict__", ()))
     if isinstance(inner := getattr(value, "tensors", None), Tensor):  # as detectors batch images
         return [inner]
     return [value]
 
 
+def tensors_in(value: Any) -> list[Tensor]:
+    return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
+
+
 def images_in(arguments: Any, depth: Depth) -> list[Tensor]:
     """The tensors that could be the image, most likely first."""
     own = leaves(depth)
-    tensors = [leaf for leaf in leaves(arguments) if isinstance(leaf, Tensor) and leaf.dim() >= 3]
+    tensors = [tensor for tensor in tensors_in(arguments) if tensor.dim() >= 3]
     others = [tensor for tensor in tensors if not any(tensor is one for one in own)]
     # Tokens and masks have three dimensions too.
     is_picture = [tensor.dim() > 3 or example_value(tensor.size(0)) <= 4 for tensor in others]
@@ -98,10 +105,20 @@ def starting_places(arguments: Any, depth: Depth) -> list[tuple[Tensor, Place]]:
     elif len(maps) > 1 and images[0].dim() > 3 and len(maps) == images[0].size(0):
         parts = _laid_over([images[0][:1]] * len(maps), sizes, samples)
         return [(images[0], meeting.batched([place for _, place in parts], 0))]
-    if len(images) < len(sizes):
+    in_list = isinstance(depth, (list, tuple)) and _list_with(images[0], arguments)
+    if len(images) < len(sizes) or (in_list and len(in_list) != len(sizes)):
         raise ValueError(f"daconv: there are {len(sizes)} depth maps for {len(images)} images")
     own = _laid_over(leaves(depth), [one.shape for one in maps], samples)
     return own + _laid_over(images, sizes, samples)
+
+
+def _list_with(image: Tensor, value: Any) -> list[Any] | None:
+    """The list, somewhere in the arguments, that holds the image."""
+    if isinstance(value, list) and any(item is image for item in value):
+        return value
+    items = value.values() if isinstance(value, Mapping) else value
+    inside = items if isinstance(value, (list, tuple, Mapping)) else ()
+    return next(filter(None, (_list_with(image, item) for item in inside)), None)
 
 
 def _laid_over(
