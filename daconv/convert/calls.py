@@ -36,6 +36,7 @@ class Call:
         self.sites, self.depths, self.survey = sites, depths, survey
         self.turns: dict[str, int] = {}
         self.replan: Callable[[], tuple[Sites, list[Tensor]]] | None = None
+        self.objection = ""  # why there is no depth, for a call that may need none
         self.is_scoped = running.scope is not None
         self.is_watching = torch.is_grad_enabled()  # for signs of a checkpoint
         self.may_be_recomputed = self.is_over = False
@@ -66,6 +67,8 @@ class Call:
         for shape, turns in self.sites.get(ANY_LAYER if is_common else layer.converted_id, ()):
             if shape == input.shape:
                 return self.depths[turns[0] if len(turns) == 1 else self._in_turn(layer, turns)]
+        if self.objection:
+            raise ValueError(self.objection)
         if self.replan is None or is_dynamo_compiling():
             raise RuntimeError(
                 f"daconv: {layer.converted_name!r} got an input of shape {tuple(input.shape)}, "
@@ -101,6 +104,12 @@ class Call:
                 seen.add(node)
                 node.metadata.setdefault(_NODE_KEY, self)  # an inner converted model comes first
                 nodes.extend(earlier for earlier, _ in node.next_functions)
+
+
+def without_depth(objection: str) -> Call:
+    call = Call({}, [])
+    call.objection = objection
+    return call
 
 
 def _kept(depth: Tensor) -> Tensor:

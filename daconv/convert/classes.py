@@ -8,6 +8,7 @@ import inspect
 from types import FunctionType
 from typing import Any
 
+import torch
 from torch import nn
 from torch.nn.utils import parametrize
 
@@ -32,7 +33,8 @@ def _members(original: Any) -> dict[str, Any]:
     def __new__(cls: type, *args: Any, **kwargs: Any) -> Any:
         is_custom = original.__new__ is not object.__new__ and (args or kwargs)
         module = original.__new__(cls, *args, **kwargs) if is_custom else object.__new__(cls)
-        rehearsal.modules[id(module)] = module
+        if not torch.compiler.is_dynamo_compiling():  # as for a slice of a Sequential
+            rehearsal.modules[id(module)] = module
         return module
 
     def __reduce_ex__(self: nn.Module, protocol: Any) -> Any:

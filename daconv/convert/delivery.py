@@ -1,5 +1,6 @@
 """Begins a call: from a remembered plan, by following it, or from a rehearsal for the compiler."""
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,11 +12,11 @@ from torch.jit import is_tracing  # type: ignore[attr-defined]
 
 from daconv._ops import torch_private
 from daconv.convert import rehearsal
-from daconv.convert.calls import Call
+from daconv.convert.calls import Call, without_depth
 from daconv.convert.follower import Follower
 from daconv.convert.memory import Memory, describe, memory_of
 from daconv.convert.plans import Plan, Survey
-from daconv.convert.views import Depth, as_one_batch, images_in, starting_places, tensors_in
+from daconv.convert.views import Depth, as_one_batch, image_in, starting_places, tensors_in
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 Function = Callable[..., Any]
@@ -48,6 +49,8 @@ def _runner(module: nn.Module, name: str, given: Arguments, depth: Depth, trail:
 
 def _eager_runner(module: nn.Module, name: str, given: Arguments, depth: Depth, trail: Any) -> Any:
     batch = as_one_batch(depth)
+    if is_tracing():  # a trace keeps this size's plan, so it has to fail at any other
+        batch = batch.expand(-1, int(batch.size(1)), int(batch.size(2)))
     seeds = None if trail is None else _seeds_on(trail, given, depth)
     if is_compiling() or is_tracing() or not isinstance(batch.numel(), int):
         memory, key, plan = Memory(module), None, None
@@ -56,11 +59,16 @@ def _eager_runner(module: nn.Module, name: str, given: Arguments, depth: Depth, 
         for layer, check in memory.checks:
             if check.pending or not batch.is_floating_point():
                 layer.check_depth(check, depth)
-        known = seeds and tuple(found.key for _, found in seeds)
+        known = tuple(found.key for _, found in seeds) if seeds else None
         key = name, module.training, known, *given[1], describe((depth, given))
         plan = memory.recall(module, key)
     if plan is None:
-        survey = Survey(module, batch, seeds or starting_places(given, depth))
+        try:
+            survey = Survey(module, batch, seeds or starting_places(given, depth))
+        except ValueError as error:
+            if name == "forward":
+                raise
+            return without_depth(str(error)).run  # a head on tokens, for example
         plan, run = survey.plan, _surveying(survey, memory, key)
     else:
         call = Call(plan.sites, [grid.sample(batch) for grid in plan.grids])
@@ -90,9 +98,11 @@ def _replan(module: nn.Module, name: str, given: Arguments, depth: Depth, batch:
 
 
 def _seeds_on(trail: Follower, given: Arguments, depth: Depth) -> list[tuple[Tensor, Any]]:
-    if not trail.find(images_in(given, depth)[0]):
-        for tensor, place in starting_places(given, depth):
-            trail.put(tensor, place)
+    image = image_in(given, depth)
+    if image is not None and not trail.find(image):
+        with contextlib.suppress(ValueError):  # it will come up again
+            for tensor, place in starting_places(given, depth):
+                trail.put(tensor, place)
     return [(tensor, found) for tensor in tensors_in(given) if (found := trail.find(tensor))]
 
 

@@ -37,7 +37,7 @@ def enter_part(module: nn.Module, name: str, method: Function, args: Any, kwargs
         args, depth = (args[0][0], *args[1:]), args[0][1]
     if depth is None or not _has_image((args, kwargs)):
         return method(module, *args, **kwargs)
-    if scope is None or not module.__dict__.get("leaves_layers_out", True):
+    if scope is None or (name == "forward" and module.__dict__.get("has_all_layers")):
         return deliver(module, name, method, (args, kwargs), depth)
     return scope.run_part(module, name, method, (args, kwargs))
 

@@ -9,7 +9,7 @@ from torch.jit import is_tracing  # type: ignore[attr-defined]
 from daconv._ops.torch_private import has_no_values
 from daconv.convert import lines, places
 from daconv.convert.lines import Tables, certainly
-from daconv.convert.places import JOINED, LostError, Place
+from daconv.convert.places import JOINED, SAMPLES, LostError, Place
 from daconv.convert.views import as_float
 
 TIE = 1e-7  # of a pixel: far above float64's errors, and far below any step between positions
@@ -49,7 +49,8 @@ class Grid:
         last = first + (size - 1) * stride * scale
         if not 0 <= first <= last < depth:
             return None
-        return slice(first, last + 1, stride * scale)
+        is_all = axis == SAMPLES and size == depth  # which spares a step
+        return slice(None) if is_all else slice(first, last + 1, stride * scale)
 
     def sample(self, depth: Tensor, tables: Tables | None = None) -> Tensor:
         """From (N, H, W) depth, with NaN for padding and for places outside it."""

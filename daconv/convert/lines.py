@@ -53,8 +53,8 @@ class Tables:
 
 def certainly(condition: Any) -> bool:
     """Adds no guard on symbolic sizes."""
-    if isinstance(condition, bool):
-        return condition
+    if not isinstance(condition, torch.SymBool):
+        return bool(condition)
     from torch.fx.experimental.symbolic_shapes import statically_known_true  # slow to import
 
     return statically_known_true(condition)

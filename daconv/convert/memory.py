@@ -31,14 +31,18 @@ def _before_norms(model: nn.Module) -> Iterator[nn.Module]:
         yield from (layer for layer, after in pairwise(children) if _is_norm(after))
 
 
-def accept(model: nn.Module) -> None:
-    """Takes the model as it is now for the one that later calls must find."""
-    layers, before_norms = converted_layers(model), set(_before_norms(model))
-    for layer in layers:
+def note_norms(model: nn.Module) -> None:
+    before_norms = set(_before_norms(model))
+    for layer in converted_layers(model):
         layer.precedes_norm = layer in before_norms
-    names = {module: name for name, module in model.named_modules()}
-    vars(model)["converted_layers"] = {layer.converted_id: names[layer] for layer in layers}
-    vars(model)["converted_norms"] = sum(map(_is_norm, model.modules()))
+
+
+def accept(module: nn.Module, names: dict[str, str]) -> None:
+    """Takes the module as it is now for the one that later calls must find. `names` are those of
+    all the model's converted layers, by their ids."""
+    own = {layer.converted_id: names[layer.converted_id] for layer in converted_layers(module)}
+    norms = sum(map(_is_norm, module.modules()))
+    vars(module).update(converted_layers=own, converted_norms=norms, has_all_layers=own == names)
 
 
 def check_intact(model: nn.Module) -> None:
@@ -80,9 +84,7 @@ class Memory:
     """It holds no reference to its module, which is then freed as promptly as any other."""
 
     def __init__(self, module: nn.Module) -> None:
-        for part in module.modules():
-            if "converted_layers" in vars(part):
-                check_intact(part)
+        check_intact(module)
         layers = converted_layers(module)
         self.layers = [weakref.proxy(layer) for layer in layers]
         kinds = {layer.kind_of_check(): layer for layer in reversed(self.layers)}

@@ -52,6 +52,9 @@ def rehearse(module: nn.Module, name: str, given: Any, depth: Depth) -> Plan | N
             call.run(survey.run, method, converted_layers(model))
             return survey.plan
 
+    # Without a GPU, torch 2.10 crashes once the first thread to use fake tensors has ended.
+    with torch_private.fake_tensors([]):
+        pass
     # A new thread is outside whatever is tracing this one.
     with ThreadPoolExecutor(1) as thread:
         try:

@@ -68,18 +68,25 @@ def convert(
 
 def adopt(model: nn.Module) -> None:
     """Makes a model that holds converted layers a converted model."""
-    count = len(memory.converted_layers(model))
+    names = {
+        layer.converted_id: name
+        for name, layer in model.named_modules()
+        if "converted_id" in vars(layer)
+    }
     for module in model.modules():
         vars(module).pop("depth_memory", None)
-        has_forward = type(module).forward is not nn.Module.forward
-        is_fixed = _is_wrapper(module) or isinstance(module, torch.fx.GraphModule)
-        if module is model or "converted_layers" in vars(module):
+        if module is model:
             classes.give_role(module, classes.MODEL)
-            memory.accept(module)
-        elif has_forward and not is_fixed and memory.converted_layers(module):
+        elif memory.converted_layers(module) and _can_be_entered(module):
             classes.give_role(module, classes.PART)
         if hasattr(module, "converted_roles"):
-            vars(module)["leaves_layers_out"] = len(memory.converted_layers(module)) < count
+            memory.accept(module, names)
+    memory.note_norms(model)
+
+
+def _can_be_entered(module: nn.Module) -> bool:
+    is_fixed = _is_wrapper(module) or isinstance(module, torch.fx.GraphModule)
+    return not is_fixed and type(module).forward is not nn.Module.forward
 
 
 def _is_wrapper(module: nn.Module) -> bool:

@@ -239,6 +239,20 @@ def _own_convolution(place: Place, shape: Shape, *args: Any) -> Place:
     return windowed(place, shape, next(arg for arg in args if isinstance(arg, list)))
 
 
+@_rule(OF_FIRST, "local_filter")
+def _local_filter(
+    place: Place, shape: Shape, _: Tensor, window: Window, factor: int, *__: Any
+) -> Place:
+    coarse = (*shape[:2], shape[2] // factor, shape[3] // factor)
+    return resize(windowed(place, coarse, window), shape, "nearest")
+
+
+@_rule(OF_FIRST, "conv_transpose")
+def _own_transposed(place: Place, shape: Shape, _: Tensor, weight: Tensor, *rest: Any) -> Place:
+    window = rest[1]
+    return _convolution(place, shape, weight, None, window[2:4], window[6:8], window[4:6], True)
+
+
 @_rule(OF_FIRST, "convolution _convolution")
 def _convolution(place: Place, shape: Shape, weight: Tensor, bias: Any, *options: Any) -> Place:
     steps, pads, gaps, transposed = options[:4]

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
 from daconv._ops import torch_private
-from daconv.convert.calls import recomputed_call, running
+from daconv.convert.calls import recomputed_call, running, without_depth
 from daconv.convert.delivery import Arguments, deliver
 from daconv.convert.follower import Follower
-from daconv.convert.views import Depth, images_in
+from daconv.convert.views import Depth, tensors_in
 
 
 class use_depth:
@@ -50,12 +50,13 @@ class _Scope:
 
     def run_part(self, module: nn.Module, name: str, method: Any, given: Arguments) -> Any:
         """More parts may be called on this one's output, so that is followed to the block's end."""
-        size = images_in(given, self.depth)[0].shape[-2:]
+        size = next(t.shape[-2:] for t in tensors_in(given) if t.dim() >= 3)
         if self.compiled_size is not None and self.compiled_size != size:
-            raise RuntimeError(
+            call = without_depth(
                 "daconv: under torch.compile, depth cannot be followed from one part of a model "
                 "to the next. Call the whole model, or convert the module that calls the parts."
             )
+            return call.run(method, module, *given[0], **given[1])
         if is_dynamo_compiling():
             self.compiled_size = size
             return deliver(module, name, method, given, self.depth)

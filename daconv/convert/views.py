@@ -15,6 +15,7 @@ from daconv.convert import lines, meeting
 from daconv.convert.places import COLUMNS, ROWS, SAMPLES, Factor, Place, dim_of, plain
 
 Depth = Tensor | Sequence[Tensor]
+MOST_CHANNELS = 4  # of an image without a batch
 
 
 def looks_like_depth(value: Any) -> bool:
@@ -79,46 +80,50 @@ def tensors_in(value: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
 
 
-def images_in(arguments: Any, depth: Depth) -> list[Tensor]:
-    """The tensors that could be the image, most likely first."""
+def image_in(arguments: Any, depth: Depth) -> Tensor | None:
+    """The first tensor that could be the image. Tokens, masks and labels come last."""
     own = leaves(depth)
-    tensors = [tensor for tensor in tensors_in(arguments) if tensor.dim() >= 3]
-    others = [tensor for tensor in tensors if not any(tensor is one for one in own)]
-    # Tokens and masks have three dimensions too.
-    is_picture = [tensor.dim() > 3 or example_value(tensor.size(0)) <= 4 for tensor in others]
-    return [t for t, yes in zip(others, is_picture, strict=True) if yes] or others or tensors
+
+    def doubts(tensor: Tensor) -> tuple[bool, ...]:
+        is_depth = any(tensor is one for one in own)
+        is_tokens = tensor.dim() == 3 and example_value(tensor.size(0)) > MOST_CHANNELS
+        return is_depth, tensor.dtype in (torch.bool, torch.int64), is_tokens
+
+    return min((t for t in tensors_in(arguments) if t.dim() >= 3), key=doubts, default=None)
 
 
 def starting_places(arguments: Any, depth: Depth) -> list[tuple[Tensor, Place]]:
-    """The places of the image, and of depth itself, which the model may take too."""
-    maps = [_as_batch(one) for one in leaves(depth)]
-    images = images_in(arguments, depth)
-    if not images:
+    """The places of the image, or of a list's images, and of depth, which the model may take."""
+    sizes = [_as_batch(one).shape for one in leaves(depth)]
+    image = image_in(arguments, depth)
+    if image is None:
         raise ValueError(
             "daconv: the call has no image to lay depth over: pass a tensor of shape (N, C, H, W) "
             "or (C, H, W), or a list of them"
         )
-    samples = lines.pixels(*[sum(one.size(0) for one in maps)] * 2)
-    sizes = [one.shape for one in maps]
-    if len(maps) == 1 and images[0].dim() == 3 and 1 < maps[0].size(0) <= len(images):
-        sizes = [torch.Size([1, *maps[0].shape[1:]])] * maps[0].size(0)  # for a list of images
-    elif len(maps) > 1 and images[0].dim() > 3 and len(maps) == images[0].size(0):
-        parts = _laid_over([images[0][:1]] * len(maps), sizes, samples)
-        return [(images[0], meeting.batched([place for _, place in parts], 0))]
-    in_list = isinstance(depth, (list, tuple)) and _list_with(images[0], arguments)
-    if len(images) < len(sizes) or (in_list and len(in_list) != len(sizes)):
+    count = sum(size[0] for size in sizes)
+    samples = lines.pixels(count, count)
+    own = _laid_over(leaves(depth), sizes, samples)
+    in_list = _list_with(image, arguments)
+    if not isinstance(depth, Tensor):
+        if in_list is None and image.dim() > 3 and len(sizes) == image.size(0):
+            parts = _laid_over([image[:1]] * len(sizes), sizes, samples)
+            return [*own, (image, meeting.batched([place for _, place in parts], 0))]
+        images = in_list or [image]
+    elif in_list and image.dim() == 3 and len(in_list) == count:
+        images, sizes = in_list, [torch.Size([1, *sizes[0][1:]])] * len(in_list)
+    else:
+        images = [image]
+    if len(images) != len(sizes):
         raise ValueError(f"daconv: there are {len(sizes)} depth maps for {len(images)} images")
-    own = _laid_over(leaves(depth), [one.shape for one in maps], samples)
     return own + _laid_over(images, sizes, samples)
 
 
-def _list_with(image: Tensor, value: Any) -> list[Any] | None:
-    """The list, somewhere in the arguments, that holds the image."""
-    if isinstance(value, list) and any(item is image for item in value):
-        return value
-    items = value.values() if isinstance(value, Mapping) else value
-    inside = items if isinstance(value, (list, tuple, Mapping)) else ()
-    return next(filter(None, (_list_with(image, item) for item in inside)), None)
+def _list_with(image: Tensor, arguments: Any) -> Sequence[Tensor] | None:
+    """The list or tuple, among the arguments, that the image begins."""
+    args, kwargs = arguments
+    lists = (value for value in (*args, *kwargs.values()) if isinstance(value, (list, tuple)))
+    return next((value for value in lists if value and value[0] is image), None)
 
 
 def _laid_over(

@@ -91,6 +91,15 @@ def overwritten(layer, x):
     return x
 
 
+def own_operators(x):
+    x = daconv.depth_aware_avg_pool2d(x, torch.ones_like(x[:, :1]), 3, 2, 1)
+    taps = x.new_ones(2, 9, *x.shape[2:])
+    x = daconv.weighted_conv_transpose2d(x, taps, x.new_ones(3, 3, 3, 3), None, 1, 1)
+    return daconv.local_filter2d(
+        x, x.new_ones(2, 1, 9, 2 * x.size(2), 2 * x.size(3)), 3, upsample=2
+    )
+
+
 def line(start, step=1):
     return lambda i, size: start + step * i
 
@@ -138,6 +147,7 @@ CASES = {
     "shifted windows": (lambda: Probed(shifted_windows), line(0)),
     "levels as tokens": (lambda: Probed(levels_as_tokens), line(0, 2)),
     "unknown branch": (lambda: Probed(lambda x: x + torch.fft.fft2(x).real), line(0)),
+    "our own operators": (lambda: Probed(own_operators), lambda i, n: i // 2 * 2),
     "overwritten": (lambda: Probed(overwritten, conv(3, padding=1)), line(0)),
 }
 

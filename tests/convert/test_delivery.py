@@ -27,6 +27,9 @@ class Methodical(Small):
     def features(self, image):
         return self.last(self.pool(self.block(self.stem(image).clone())))
 
+    def pooled(self, tokens):
+        return tokens.mean(1)
+
     def predict(self, image):
         return self(image, 2)
 
@@ -51,6 +54,14 @@ def test_every_way_gives_the_same(convert, device):
     for call in (net, net.features, net.stem):
         with pytest.raises(RuntimeError, match="without depth"):
             call(image)
+
+
+def test_a_method_without_converted_layers_takes_any_shape(convert):
+    net, tokens = convert(Methodical()), torch.randn(2, 50, 4)
+    with use_depth(scene()[1]):
+        assert torch.equal(net.pooled(tokens), tokens.mean(1))
+        with pytest.raises(ValueError, match="aspect ratio"):
+            net.features(torch.ones(2, 3, 18, 13).double())
 
 
 def test_class_and_signature_stay(convert):
@@ -138,6 +149,17 @@ def test_lists_of_images_and_depths(convert):
     for count in (1, 2):
         with pytest.raises(ValueError, match=f"{count} depth maps for 3 images"):
             net(images, depths[:count])
+
+
+class OfBatches(Small):
+    def forward(self, batch):
+        return super().forward(batch["image"])
+
+
+def test_the_image_is_found_among_masks_and_labels(convert):
+    net, (image, depth) = convert(OfBatches()), scene()
+    batch = {"depth": depth, "mask": depth[:, 0] > 2, "labels": depth.long(), "image": image}
+    torch.testing.assert_close(net(batch, depth), by_definition(net)[1](image, depth))
 
 
 def test_update_bn(convert):

@@ -75,7 +75,7 @@ def test_use_depth_inside_and_outside_the_compiled_code():
 def test_compiled_parts_one_after_another_are_an_error():
     net = converted(nn.Sequential(nn.Conv2d(3, 3, 3, 2), nn.Conv2d(3, 3, 3)), "bias")
     image, depth = pair(16, 16)
-    with daconv.use_depth(depth), pytest.raises(RuntimeError, match="convert the module that"):
+    with daconv.use_depth(depth), pytest.raises(ValueError, match="convert the module that"):
         torch.compile(lambda x: net[1](net[0](x)), backend="eager")(image)
 
 
@@ -128,3 +128,18 @@ def test_onnx(kind, dynamic):
     for size in [(13, 18), (20, 15)][: 1 + dynamic]:
         inputs = pair(*size)
         torch.testing.assert_close(program(*inputs)[0], net(*inputs), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
+def test_torchscript():
+    scripted = torch.jit.script(nn.Sequential(nn.Conv2d(3, 3, 3, 2, 1)))
+    net = converted(nn.Sequential(scripted, nn.Conv2d(3, 3, 3)), "bias")
+    image, depth = pair(13, 18)
+    expected = net[1](net[0](image), depth[..., ::2, ::2])
+    torch.testing.assert_close([net(image, depth), net(image, depth)], [expected] * 2)
+    net = converted(Decoding().eval(), "bias")
+    traced = torch.jit.trace(net, pair(13, 18))
+    torch.testing.assert_close(traced(image, depth), net(image, depth))
+    with pytest.raises(RuntimeError, match="expanded size"):
+        traced(*pair(14, 18))

@@ -62,6 +62,14 @@ def test_a_detector_that_resizes_and_pads(device):
     torch.testing.assert_close(seen, [expected] * 2, equal_nan=True)
 
 
+@torch.no_grad()
+def test_the_first_call_has_the_bits_of_fused_attention():
+    model = pytest.importorskip("torchvision").models.VisionTransformer(32, 8, 2, 2, 16, 16).eval()
+    nn.init.normal_(model.heads.head.weight)
+    image, depth = pair(32, 32)
+    assert torch.equal(daconv.convert(model)(image, depth), model(image))
+
+
 def test_timm_methods_and_gain():
     timm = pytest.importorskip("timm")
     layer = timm.layers.StdConv2d(64, 4, 3)

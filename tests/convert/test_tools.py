@@ -32,6 +32,8 @@ def test_a_replaced_layer_is_an_error_until_converted_again(kind, has_run):
     for model in (net, net, copy.deepcopy(net)):
         with pytest.raises(RuntimeError, match=r"'block\.2' has been removed or replaced.*again"):
             model(*pair)
+    with daconv.use_depth(pair[1]), pytest.raises(RuntimeError, match=r"'block\.2' has been"):
+        net.block(net.stem(pair[0]))
     net = daconv.convert(net, alpha=8.3 if kind == "paper" else None)
     torch.testing.assert_close(net(*pair), by_definition(net)[1](*pair))
 

@@ -1,6 +1,7 @@
 """Each private name of torch still does what daconv uses it for."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -100,3 +101,81 @@ def test_quick_apply():
 
 def test_argument_names():
     assert torch_private.argument_names(torch.ops.aten.mm.default) == ["self", "mat2"]
+
+
+def test_nodes_know_their_order_and_which_is_running():
+    leaf, seen = torch.ones((), requires_grad=True), []
+    number = torch_private.next_node_number()
+    output = leaf.sin()
+    assert torch_private.node_number(output.grad_fn) == number
+    output.grad_fn.register_prehook(lambda _: seen.append(torch_private.current_node()))
+    output.backward()
+    assert seen == [output.grad_fn] and torch_private.current_node() is None
+
+
+def test_has_saving_hooks():
+    with torch.autograd.graph.save_on_cpu():
+        assert torch_private.has_saving_hooks()
+    assert not torch_private.has_saving_hooks()
+
+
+class Recorder(torch_private.DispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        self.seen.append(op)
+        return op(*args, **(kwargs or {}))
+
+
+def test_modes_can_be_pushed_inserted_and_removed():
+    outer, inserted, inner, tensor = Recorder(), Recorder(), Recorder(), torch.ones(1)
+    with torch_private.pushed(outer), inner:
+        torch_private.insert_mode(inserted, [outer])
+        assert torch_private.dispatch_modes() == [outer, inserted, inner]
+        tensor.sin()
+        torch_private.remove_mode(inserted)
+        tensor.cos()
+    assert (len(outer.seen), len(inserted.seen), torch_private.dispatch_modes()) == (2, 1, [])
+
+
+def test_composite_kernel():
+    assert torch_private.composite_kernel(torch.ops.aten.mm.default) is None
+    flatten = torch_private.composite_kernel(torch.ops.aten.flatten.using_ints)
+    assert flatten(torch.ones(2, 3)).shape == (6,)
+
+
+def test_unwrappings():
+    transform = lambda function: torch.vmap(torch.func.grad(function), 1)  # noqa: E731
+    (layers,) = seen_inside(transform, torch_private.unwrappings)
+    assert [(inner.dim(), mapped) for inner, mapped in layers] == [(1, None), (2, 1)]
+
+
+def test_symbolic_sizes():
+    def trace(tensor):
+        (size,) = tensor.shape
+        assert torch_private.example_value(2 * size) == 10
+        with ThreadPoolExecutor(1) as thread:
+            assert isinstance(thread.submit(padded_size, size).result(), torch.SymInt)
+        return tensor
+
+    def padded_size(size):
+        with torch_private.fake_tensors([size]):
+            return torch.nn.functional.pad(torch.empty(size), (0, size % 2)).size(0)
+
+    make_fx(trace, tracing_mode="symbolic")(torch.ones(5))
+
+
+def test_map_tensors():
+    assert torch_private.map_tensors(torch.numel, {"a": [torch.ones(3), "b"]}) == {"a": [3, "b"]}
+
+
+@pytest.mark.slow
+def test_what_is_kept_from_the_compiler():
+    constant = torch_private.constant_when_compiled(lambda: len(Path.cwd().parts))
+    compiled = torch.compile(
+        lambda x: x * constant() + torch.compiler.is_compiling(), fullgraph=True, backend="eager"
+    )
+    assert torch_private.uncompiled(compiled)(torch.zeros(())) == 0
+    assert compiled(torch.zeros(())) == 1
