@@ -5,13 +5,14 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import Function, forward_ad
 from torch.utils import _pytree
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 # Reaches a kernel without entering its autograd wrapper again.
 below_autograd = torch._C._AutoDispatchBelowAutograd
@@ -157,7 +158,7 @@ def example_value(size: Any) -> int:
 
 
 @contextlib.contextmanager
-def fake_tensors(sizes: Sequence[int]) -> Iterator[None]:
+def fake_tensors(sizes: Sequence[Any]) -> Iterator[None]:
     """Inside, tensors have no values, and may have these sizes, which may be symbolic."""
     symbols = (size.node.shape_env for size in sizes if isinstance(size, torch.SymInt))
     mode = torch._subclasses.FakeTensorMode(
@@ -165,6 +166,30 @@ def fake_tensors(sizes: Sequence[int]) -> Iterator[None]:
     )
     with mode, torch._C._EnablePythonDispatcher():
         yield
+
+
+def untraced(function: Callable[[], Any]) -> Any:
+    """Calls the function outside whatever is tracing this thread."""
+    # Without a GPU, torch 2.10 crashes once the first thread to use fake tensors has ended.
+    with fake_tensors([]):
+        pass
+    # Nearly all of that state is the thread's own. torch.export's modes are the process's.
+    with _disable_current_modes(), ThreadPoolExecutor(1) as thread:
+        return thread.submit(function).result()
+
+
+def retraced(nest: Any) -> Any:
+    """Works symbolic sizes out again where a tracer sees it. For those from `untraced`, torch 2.10
+    would make up the steps itself, and drop the third term of a sum."""
+    from torch.utils._sympy.interp import sympy_interp  # slow to import
+    from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+    def again(size: Any) -> Any:
+        known, expression = size.node.shape_env, size.node.expr
+        symbols = {s: known.create_symintnode(s, hint=None) for s in expression.free_symbols}
+        return sympy_interp(PythonReferenceAnalysis, symbols, expression)
+
+    return _pytree.tree_map_only(torch.SymInt, again, nest)
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], nest: Any) -> Any:

@@ -125,6 +125,6 @@ def _kept(depth: Tensor) -> Tensor:
 
 def recomputed_call() -> Call | None:
     """The call on whose behalf the backward pass is running layers again."""
-    node = None if is_dynamo_compiling() else torch_private.current_node()
+    node: Any = None if is_dynamo_compiling() else torch_private.current_node()
     call: Call | None = None if node is None else node.metadata.get(_NODE_KEY)
     return call

@@ -37,13 +37,13 @@ def _members(original: Any) -> dict[str, Any]:
             rehearsal.modules[id(module)] = module
         return module
 
-    def __reduce_ex__(self: nn.Module, protocol: Any) -> Any:
+    def __reduce_ex__(self: Any, protocol: Any) -> Any:
         build, arguments, *rest = original.__reduce_ex__(self, 2)
         if arguments == (type(self),) and "converted_roles" in vars(type(self)):
             build, arguments = blank_module, (original, *self.converted_roles)
         return build, arguments, *rest
 
-    def _replicate_for_data_parallel(self: nn.Module) -> Any:
+    def _replicate_for_data_parallel(self: Any) -> Any:
         if MODEL in self.converted_roles:
             memory_of(self)  # for the replicas to share
         return original._replicate_for_data_parallel(self)
@@ -64,7 +64,7 @@ def _own_methods(cls: type) -> dict[str, Any]:
 def _class_with(original: Any, *roles: str) -> type:
     """`roles` are at most one kind of layer, and then MODEL or PART."""
     role = roles[-1]
-    base = _class_with(original, *roles[:-1]) if roles[:-1] else original
+    base: Any = _class_with(original, *roles[:-1]) if roles[:-1] else original
     members = _members(original) | {"unconverted_class": original, "converted_roles": roles}
     if final := getattr(original, "cls_to_become", None):  # a lazy layer
         members["cls_to_become"] = _class_with(final, *roles)

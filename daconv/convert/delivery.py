@@ -49,10 +49,12 @@ def _runner(module: nn.Module, name: str, given: Arguments, depth: Depth, trail:
 
 def _eager_runner(module: nn.Module, name: str, given: Arguments, depth: Depth, trail: Any) -> Any:
     batch = as_one_batch(depth)
-    if is_tracing():  # a trace keeps this size's plan, so it has to fail at any other
+    if is_tracing():
+        # TorchScript keeps this size's plan, so it has to fail at any other.
         batch = batch.expand(-1, int(batch.size(1)), int(batch.size(2)))
+        return Call(*_replan(module, name, given, depth, batch)).run
     seeds = None if trail is None else _seeds_on(trail, given, depth)
-    if is_compiling() or is_tracing() or not isinstance(batch.numel(), int):
+    if is_compiling() or not isinstance(batch.numel(), int):
         memory, key, plan = Memory(module), None, None
     else:
         memory = memory_of(module)
@@ -80,8 +82,8 @@ def _eager_runner(module: nn.Module, name: str, given: Arguments, depth: Depth, 
 def _surveying(survey: Survey, memory: Memory, key: Any) -> Function:
     call, settings = Call(survey.plan.sites, survey.depths, survey), memory.settings(survey.model)
 
-    def run(*args: Any, **kwargs: Any) -> Any:
-        output = call.run(survey.run, partial(*args, **kwargs), memory.layers)
+    def run(method: Function, /, *args: Any, **kwargs: Any) -> Any:
+        output = call.run(survey.run, partial(method, *args, **kwargs), memory.layers)
         if key and survey.plan.is_repeatable:
             memory.keep(settings, key, survey.plan)
         return output

@@ -96,6 +96,7 @@ def model_forward(original: Function, signature: inspect.Signature) -> Any:
                 "daconv: torch.fx cannot trace a converted model. Trace the original, and convert "
                 "`nn.Sequential(traced)`."
             )
+        scope: Any
         call, scope = (running.call, None) if running.call else surroundings(is_whole_model=True)
         is_scoped = scope is not None or (call is not None and call.is_scoped)
         may_be_pair = not is_scoped and len(args) > 0 and kwargs.get("depth") is None
@@ -129,5 +130,5 @@ def model_forward(original: Function, signature: inspect.Signature) -> Any:
         )
 
     forward = _dressed(forward, original)
-    forward.__signature__ = signature if has_own else _with_depth(signature)  # type: ignore[attr-defined]
+    forward.__signature__ = signature if has_own else _with_depth(signature)
     return forward

@@ -45,7 +45,7 @@ class Follower(torch_private.DispatchMode):
     """Knows the place of every tensor that comes from those given to `put`."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.found = WeakIdKeyDictionary()
         self.pasted = WeakIdKeyDictionary()  # for a blank batch, the samples written so far
         self.used: set[int] = set()  # the ids of parameters and other tensors from outside
@@ -161,7 +161,7 @@ class Follower(torch_private.DispatchMode):
     def _paste(self, place: Place, part: Tensor, canvas: Tensor) -> Place:
         """As when images are padded to a common size in a batch of zeros."""
         missing = canvas.dim() - part.dim()
-        offset = part.storage_offset() - canvas.storage_offset()
+        offset: Any = part.storage_offset() - canvas.storage_offset()
         is_part = missing >= 0 and _examples(canvas.stride()[missing:]) == _examples(part.stride())
         if not is_part or not canvas.is_contiguous() or not 0 <= offset < canvas.numel():
             raise LostError

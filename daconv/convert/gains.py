@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from daconv._ops.depth_bias import FEATURES
 from daconv._ops.torch_private import has_no_values
 from daconv.convert.copying import copied
 from daconv.modules import DEFAULT_GAIN
 
 GAIN_PER_NORM = 12.0
-FEATURES = 4
 PROBE_SIZES = (2, 8, 32)  # in units of the window
 
 
@@ -21,12 +21,13 @@ class _Watcher(TorchFunctionMode):
     """Notes the filter and the window of a convolution with a given filter shape."""
 
     def __init__(self, shape: torch.Size) -> None:
-        self.shape, self.seen = shape, {}
+        self.shape = shape
+        self.seen: dict[str, Any] = {}
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is torch.conv2d:
             names = ("input", "weight", "bias", "stride", "padding", "dilation")
-            given = {"stride": 1, "padding": 0, "dilation": 1}
+            given: dict[str, Any] = {"stride": 1, "padding": 0, "dilation": 1}
             given |= dict(zip(names, args, strict=False)) | (kwargs or {})
             if not self.seen and given["weight"].shape == self.shape:
                 self.seen = given
@@ -34,12 +35,12 @@ class _Watcher(TorchFunctionMode):
 
 
 @torch.no_grad()
-def applied(layer: nn.Conv2d, is_plain: bool) -> tuple[Tensor | None, tuple[Any, ...]]:
+def applied(layer: nn.Conv2d, is_plain: bool) -> tuple[Tensor | None, tuple[Any, Any, Any]]:
     """The filter that a layer really applies, if that is known, and its stride, padding and
     dilation. A subclass or a parametrization has to run, so a copy is run."""
     window = layer.stride, layer.padding, layer.dilation
     weight = dict(layer.named_parameters(recurse=False)).get("weight")
-    if isinstance(weight, nn.parameter.UninitializedTensorMixin):
+    if isinstance(weight, nn.UninitializedParameter):
         return None, window
     if is_plain and weight is not None:
         return weight, window

@@ -72,7 +72,7 @@ class Grid:
 
     def _indices(self, size: torch.Size, tables: Tables) -> tuple[Tensor, ...]:
         """Samples, rows and columns, which broadcast to the grid, and where it is unknown."""
-        entries = [self._entries(axis, tables.device) for axis in places.AXES]
+        entries = [self._entries(axis, tables) for axis in places.AXES]
         indices, unknown = [], []
         for entry, line, limit in zip(entries, self.place.lines, size, strict=True):
             table = tables[line]
@@ -83,10 +83,11 @@ class Grid:
             unknown.append(~inside)
         return *indices, unknown[1] | unknown[2]
 
-    def _entries(self, axis: int, device: torch.device) -> Tensor:
+    def _entries(self, axis: int, tables: Tables) -> Tensor:
         """Each pixel's entry in one line."""
-        total = torch.zeros(1, 1, 1, dtype=torch.long, device=device) + self.place.starts[axis]
-        for index, dim in enumerate(self.place.dims):
+        (dims, starts), device = tables.sizes((self.place.dims, self.place.starts)), tables.device
+        total: Tensor = torch.zeros(1, 1, 1, dtype=torch.long, device=device) + starts[axis]
+        for index, dim in enumerate(dims):
             if index == axis or any(factor.axis == axis for factor in dim):
                 digits = [(f.size, f.stride if f.axis == axis else 0) for f in dim]
                 steps = lines.mixed_radix(

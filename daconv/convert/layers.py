@@ -47,7 +47,7 @@ class _Weighing(_Layer):
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         self.depth_check.pending = False  # type: ignore[union-attr]
 
     def kind_of_check(self: Any) -> object:
@@ -138,7 +138,8 @@ class Biased(_Layer):
         return self._convolve(input, call.depth_for(self, input))
 
     def _convolve(self, input: Tensor, depth: Tensor) -> Any:
-        output, bias = super().forward(input), self._modules["depth_bias"]
+        output = super().forward(input)
+        bias: Any = self._modules["depth_bias"]
         if bias._forward_pre_hooks or bias._forward_hooks or "forward" in bias.__dict__:
             return bias(output, depth)
         return bias.add_to(output, depth)

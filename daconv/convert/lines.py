@@ -39,15 +39,15 @@ class Line:
 class Tables:
     """Works out each line's table once."""
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
+    def __init__(self, device: torch.device, sizes: Callable[[Any], Any] = lambda n: n) -> None:
+        self.device, self.sizes = device, sizes  # every size passes through `sizes`
         self.known: dict[Line, Tensor] = {}
 
     def __getitem__(self, line: Line) -> Tensor:
         if line not in self.known:
-            index = torch.arange(line.size, device=self.device).double()
+            index = torch.arange(self.sizes(line.size), device=self.device).double()
             parents = [self[parent] for parent in line.parents]
-            self.known[line] = line.rule(index, *parents, *line.numbers)
+            self.known[line] = line.rule(index, *parents, *self.sizes(line.numbers))
         return self.known[line]
 
 
@@ -119,7 +119,8 @@ def _window_mean(
     index: Tensor, table: Tensor, start: int, step: int, taps: int, gap: int
 ) -> Tensor:
     places = index[:, None] * step + start + torch.arange(taps, device=index.device) * gap
-    return _at(table, places.flatten()).unflatten(1, places.shape).sum(2) / taps
+    by_tap: Tensor = _at(table, places.flatten()).unflatten(1, places.shape)
+    return by_tap.sum(2) / taps
 
 
 def windows(line: Line, size: int, start: int, step: int, taps: int = 1, gap: int = 1) -> Line:

@@ -1,6 +1,7 @@
 """What a converted module remembers between calls, and when it has to forget."""
 
 import weakref
+from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import chain, pairwise
 from operator import itemgetter
@@ -93,7 +94,8 @@ class Memory:
 
         skipped = {inner for layer in layers for inner in layer.modules()} - set(layers)
         parts = [part for part in module.modules() if part is not module and part not in skipped]
-        self.parents = [vars(part) for part in parts if next(part.children(), None) is not None]
+        parts = [part for part in parts if type(part._modules) in (dict, OrderedDict)]  # unscripted
+        self.parents = [vars(part) for part in parts if part._modules]
         self.children = self._children(vars(module))
         self.own_names = _settings(module)
         settings = [(vars(part), name) for part in parts for name in _settings(part)]

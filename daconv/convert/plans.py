@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.jit import is_tracing  # type: ignore[attr-defined]
 
 from daconv._ops import torch_private
 from daconv._ops.torch_private import example_value
@@ -58,7 +57,8 @@ def _agree(first: Found, second: Found) -> bool:
     if not isinstance(first, Place) or not isinstance(second, Place):
         return True
     rank = min(len(first.dims), len(second.dims))
-    return meeting.alike(*(replace(place, dims=place.dims[-rank:]) for place in (first, second)))
+    first, second = (replace(place, dims=place.dims[-rank:]) for place in (first, second))
+    return meeting.alike(first, second)
 
 
 class Survey:
@@ -69,7 +69,7 @@ class Survey:
         self.depths: list[Tensor] = []
         self.numbers: dict[object, int] = {}
         self.has_gradients = torch.is_grad_enabled()
-        has_values = not (torch_private.has_no_values(depth) or depth.is_meta or is_tracing())
+        has_values = not (torch_private.has_no_values(depth) or depth.is_meta)
         self.tables = Tables(torch.device("cpu") if has_values else depth.device)
         self.follower, self.convolutions_served = Follower(), 0
         for tensor, place in seeds:
@@ -124,11 +124,10 @@ class Survey:
             self.plan.grids.append(grid)
             self.depths.append(self._sample(grid))
         sites = self.plan.sites.setdefault(layer.converted_id, [])
-        shape = tuple(map(int, input.shape)) if is_tracing() else input.shape
-        examples = list(map(example_value, shape))
+        examples = list(map(example_value, input.shape))
         turns = next((t for s, t in sites if list(map(example_value, s)) == examples), None)
         if turns is None:
-            sites.append((shape, turns := []))
+            sites.append((input.shape, turns := []))
         turns.append(number)
         return self.depths[number]
 
@@ -142,7 +141,8 @@ class Survey:
     def _inner(self, layer: Any, input: Tensor, output: Tensor) -> Found:
         """The place of what the layer's own forward has convolved, padded as its bias needs."""
         result, window = self.follower.find(output), layer.bias_window()
-        found, shape = self.follower.find(input), input.shape
+        found = self.follower.find(input)
+        shape: Any = input.shape
         for seen in reversed(self.follower.convolutions[self.convolutions_served :]):
             kernel, stride, padding, dilation = seen.window
             if (*kernel, *stride, *dilation) == tuple(window[:6]) and _agree(seen.output, result):

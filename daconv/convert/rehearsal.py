@@ -6,7 +6,6 @@ compiler's later stages replace by the slices that it takes.
 
 import warnings
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -19,7 +18,7 @@ from daconv.convert.copying import stand_in
 from daconv.convert.lines import Tables
 from daconv.convert.memory import converted_layers, describe, memory_of
 from daconv.convert.plans import Plan, Sites, Survey
-from daconv.convert.views import Depth, as_one_batch, leaves, starting_places
+from daconv.convert.views import Depth, as_one_batch, starting_places, tensors_in
 
 # A graph can hold a module's id, but not the module.
 modules: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
@@ -27,8 +26,7 @@ modules: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictiona
 
 def rehearse(module: nn.Module, name: str, given: Any, depth: Depth) -> Plan | None:
     """None if the model does not run on fake tensors, or may go another way next time."""
-    tensors = [leaf for leaf in leaves((given, depth)) if isinstance(leaf, Tensor)]
-    sizes = {id(t): (t.shape, t.dtype, t.device) for t in tensors}
+    tensors = tensors_in((given, depth))
     mode = torch_private.fake_tensors([size for tensor in tensors for size in tensor.shape])
     device, has_gradients = tensors[0].device.type, torch.is_grad_enabled()
     is_cast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
@@ -38,8 +36,8 @@ def rehearse(module: nn.Module, name: str, given: Any, depth: Depth) -> Plan | N
         fakes: dict[int, Tensor] = {}
 
         def fake(tensor: Tensor) -> Tensor:
-            shape, dtype, where = sizes.get(id(tensor), (tensor.shape, tensor.dtype, tensor.device))
-            return fakes.setdefault(id(tensor), torch.empty(shape, dtype=dtype, device=where))
+            like = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+            return fakes.setdefault(id(tensor), like)
 
         autocast = torch.autocast(device if cast else "cpu", cast, is_cast, cache_enabled=False)
         with mode, autocast, torch.set_grad_enabled(has_gradients):
@@ -52,21 +50,16 @@ def rehearse(module: nn.Module, name: str, given: Any, depth: Depth) -> Plan | N
             call.run(survey.run, method, converted_layers(model))
             return survey.plan
 
-    # Without a GPU, torch 2.10 crashes once the first thread to use fake tensors has ended.
-    with torch_private.fake_tensors([]):
-        pass
-    # A new thread is outside whatever is tracing this one.
-    with ThreadPoolExecutor(1) as thread:
-        try:
-            plan = thread.submit(run).result()
-        except Exception as error:
-            if str(error).startswith("daconv:"):
-                raise
-            reason = f"it does not run on fake tensors ({error!r:.200})"
-        else:
-            if plan.is_repeatable:
-                return plan
-            reason = "it acts on random numbers or on tensors' values"
+    try:
+        plan: Plan = torch_private.untraced(run)
+    except Exception as error:
+        if str(error).startswith("daconv:"):
+            raise
+        reason = f"it does not run on fake tensors ({error!r:.200})"
+    else:
+        if plan.is_repeatable:
+            return plan
+        reason = "it acts on random numbers or on tensors' values"
     warnings.warn(f"daconv: the model's depth cannot be laid out ahead: {reason}", stacklevel=2)
     return None
 
@@ -83,7 +76,8 @@ def _depths(module_id: int, name: str, given: Any, depth: Depth) -> tuple[Any, .
     if key:
         memory.keep(memory.settings(module), key, plan)
     batch = as_one_batch(depth)
-    tables = Tables(batch.device) if torch_private.has_no_values(batch) else None
+    is_traced = torch_private.has_no_values(batch)
+    tables = Tables(batch.device, torch_private.retraced) if is_traced else None
     spell = batch.new_empty(()).detach().expand
     sites = tuple(
         tuple(

@@ -95,7 +95,7 @@ def _is_wrapper(module: nn.Module) -> bool:
 
 def _add_bias(layer: Any, missing: float | None) -> None:
     weight, window = gains.applied(layer, _computes_as(layer, nn.Conv2d))
-    like = next(layer.parameters(), weight)
+    like: Any = next(layer.parameters(), weight)
     bias = ConvertedDepthBias2d(
         layer.out_channels,
         layer.kernel_size if weight is None else weight.shape[2:],
@@ -111,7 +111,7 @@ def _add_bias(layer: Any, missing: float | None) -> None:
 
 
 def _weigh_taps(layer: Any, alpha: Any, learn_alpha: bool, missing: float | None) -> None:
-    if isinstance(layer, nn.Conv2d):
+    if issubclass(type(layer), nn.Conv2d):
         classes.give_role(layer, classes.CONV)
         layer._init_depth(alpha, learn_alpha, missing)
     else:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from daconv.convert.places import Factor, LostError, Place, dim_of, plain
 
 Shape = Sequence[int]
 Rule = Callable[..., Any]
+OneRule = TypeVar("OneRule", bound=Rule)
 
 # These take (the first argument's place, the first result's shape, *the other arguments).
 OF_FIRST: dict[str, Rule] = {}
@@ -29,8 +30,8 @@ BLANK = {
 }
 
 
-def _rule(table: dict[str, Rule], names: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
+def _rule(table: dict[str, Rule], names: str) -> Callable[[OneRule], OneRule]:
+    def register(rule: OneRule) -> OneRule:
         table.update(dict.fromkeys(names.split(), rule))
         return rule
 

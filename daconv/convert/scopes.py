@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
+from torch.jit import is_tracing  # type: ignore[attr-defined]
 
 from daconv._ops import torch_private
 from daconv.convert.calls import recomputed_call, running, without_depth
@@ -53,11 +54,11 @@ class _Scope:
         size = next(t.shape[-2:] for t in tensors_in(given) if t.dim() >= 3)
         if self.compiled_size is not None and self.compiled_size != size:
             call = without_depth(
-                "daconv: under torch.compile, depth cannot be followed from one part of a model "
+                "daconv: while compiling, depth cannot be followed from one part of a model "
                 "to the next. Call the whole model, or convert the module that calls the parts."
             )
             return call.run(method, module, *given[0], **given[1])
-        if is_dynamo_compiling():
+        if is_dynamo_compiling() or is_tracing():
             self.compiled_size = size
             return deliver(module, name, method, given, self.depth)
         if self.trail is None:

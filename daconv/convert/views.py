@@ -55,7 +55,8 @@ def as_one_batch(depth: Depth) -> Tensor:
     if not isinstance(depth, (list, tuple)) or not depth:
         return _as_batch(depth)  # type: ignore[arg-type]
     maps = [as_float(_as_batch(one)) for one in depth]
-    height, width = maps[0].shape[1:]
+    height: Any = 0
+    width: Any = 0
     for one in maps:
         height, width = torch.sym_max(height, one.size(1)), torch.sym_max(width, one.size(2))
     gaps = [(0, width - one.size(2), 0, height - one.size(1)) for one in maps]

@@ -183,7 +183,7 @@ def test_export(convert, device, strict):
     program = torch.export.export(
         net, scene(device), dynamic_shapes={"input": free, "depth": free}, strict=strict
     )
-    input = torch.randn(3, 3, 20, 15, dtype=torch.float64, device=device)
+    input = torch.randn(3, 3, 21, 17, dtype=torch.float64, device=device)
     depth = 2 + 0.2 * torch.rand_like(input[:, :1, :10, :8])
     (reference, call), exported = by_definition(net), program.module()
     torch.testing.assert_close(

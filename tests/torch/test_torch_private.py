@@ -1,7 +1,6 @@
 """Each private name of torch still does what daconv uses it for."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -156,15 +155,15 @@ def test_symbolic_sizes():
     def trace(tensor):
         (size,) = tensor.shape
         assert torch_private.example_value(2 * size) == 10
-        with ThreadPoolExecutor(1) as thread:
-            assert isinstance(thread.submit(padded_size, size).result(), torch.SymInt)
-        return tensor
+        padded = torch_private.untraced(lambda: padded_size(size))
+        return tensor.new_ones(torch_private.retraced(padded))
 
     def padded_size(size):
         with torch_private.fake_tensors([size]):
-            return torch.nn.functional.pad(torch.empty(size), (0, size % 2)).size(0)
+            return torch.nn.functional.pad(torch.empty(size), (1, size % 2)).size(0)
 
-    make_fx(trace, tracing_mode="symbolic")(torch.ones(5))
+    graph = make_fx(trace, tracing_mode="symbolic")(torch.ones(5))
+    assert "pad" not in graph.code and [len(graph(torch.ones(n))) for n in (7, 8)] == [9, 9]
 
 
 def test_map_tensors():
