@@ -55,6 +55,7 @@ _TRANSFORMERS = {
     "RegNetModel": ({"depths": [1, 1, 1, 1]}, ANY),
     "BitModel": ({"depths": [1, 1, 1, 1], "global_padding": "same"}, ANY),
     "MobileNetV2ForSemanticSegmentation": ({"output_stride": 16}, ANY),
+    "MobileViTV2Model": ({"initializer_range": 0.1, "width_multiplier": 0.5}, WHOLE_PATCHES),
     "MobileViTModel": ({"initializer_range": 0.2}, ANY),
     "EfficientNetModel": (
         {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280},

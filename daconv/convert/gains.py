@@ -94,5 +94,6 @@ def follow_filter(bias: Any, old: Any, new: Any) -> bool:
             "told from the new weight. Scale `layer.weight` and `layer.depth_bias.gain` in place, "
             "and then call daconv.convert on the model again."
         )
-    bias.gain = bias.gain * scale.nan_to_num(1).to(bias.gain)
+    bias.weight[scale == 0] = 0  # a gain of 0 could never learn again
+    bias.gain = bias.gain * scale.nan_to_num(1).masked_fill(scale == 0, 1).to(bias.gain)
     return True

@@ -59,7 +59,8 @@ class _Weighing(_Layer):
     def check_depth(self: Any, check: UnitsCheck, depth: Depth) -> None:
         for one in leaves(depth):
             check_depth_type(one)
-            check(one, self.current_alpha(), self.missing)
+            alpha = self.current_alpha()  # a replica's check is made with the original layer
+            check(one, alpha.to(one.device) if isinstance(alpha, Tensor) else alpha, self.missing)
 
     def forward(self: Any, input: Tensor, depth: Tensor | None = None) -> Any:
         if depth is not None:

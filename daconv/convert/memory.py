@@ -69,15 +69,19 @@ def check_intact(model: nn.Module) -> None:
                 )
 
 
+def _is_simple(value: Any) -> bool:
+    return all(map(_is_simple, value)) if isinstance(value, tuple) else isinstance(value, _SIMPLE)
+
+
 def _settings(module: nn.Module) -> list[str]:
     """The attributes that may change which way a call goes."""
-    base = next(cls for cls in type(module).__mro__ if "forward" in vars(cls) and not is_ours(cls))
+    base = next(cls for cls in type(module).__mro__ if "forward" in vars(cls) and not _is_ours(cls))
     if base.__module__.startswith("torch.nn."):
         return ["padding"] if "padding" in vars(module) else []
-    return [name for name, value in vars(module).items() if isinstance(value, _SIMPLE)]
+    return [name for name, value in vars(module).items() if _is_simple(value)]
 
 
-def is_ours(cls: type) -> bool:
+def _is_ours(cls: type) -> bool:
     return "converted_roles" in vars(cls) or cls.__module__.startswith("daconv.")
 
 
@@ -116,12 +120,15 @@ class Memory:
         return [
             *map(vars(module).get, self.own_names),
             *others,
-            *map(len, filter(None, self.hooks)),
+            *chain.from_iterable(filter(None, self.hooks)),
         ]
 
     def recall(self, module: nn.Module, key: Any) -> Plan | None:
         settings, plan = self.plans.get(key, (None, None))
-        return plan if settings == self.settings(module) else None
+        try:
+            return plan if settings == self.settings(module) else None
+        except RuntimeError:  # a setting has become a tensor
+            return None
 
     def keep(self, settings: list[Any], key: Any, plan: Plan) -> None:
         if len(self.plans) >= MOST_PLANS:

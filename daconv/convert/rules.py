@@ -1,6 +1,5 @@
 """How each of PyTorch's operators moves pixels. One that is not here loses them."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -368,17 +367,41 @@ def _unfold(place: Place, shape: Shape, dim: int, size: int, step: int) -> Place
     return replace(place, dims=(*places.sliced(place, dim, 0, step, count).dims, taps))
 
 
+def _count_windows(size: int, taps: int, gap: int, padding: int, step: int) -> int:
+    return (size + 2 * padding - gap * (taps - 1) - 1) // step + 1
+
+
 @_rule(OF_FIRST, "im2col")
-def _im2col(place: Place, shape: Shape, taps: Any, gaps: Any, pads: Any, steps: Any) -> Place:
-    for index, (count, gap, width, step) in enumerate(
-        zip(taps, gaps, pads, steps, strict=True), -2
-    ):
-        size = places.size_of(place.dims[index]) + 2 * width
-        size = (size - gap * (count - 1) - 1) // step + 1
-        place = places.slid(place, index, size, count, step, width, gap)
-    *batch, channels, rows, columns = place.dims
-    patches = dim_of(*channels, Factor(math.prod(taps))), dim_of(*rows, *columns)
-    return replace(place, dims=(*batch, *patches))
+def _im2col(place: Place, shape: Shape, *options: Sequence[int]) -> Place:
+    taps: list[Factor] = []
+    walks: list[Factor] = []
+    for index, (count, gap, width, step) in enumerate(zip(*options, strict=True), -2):
+        size = places.size_of(place.dims[index])
+        place = places.padded(place, index, size + 2 * width, width)
+        taps += places.sliced(place, index, 0, gap, count).dims[index]
+        windows = _count_windows(size, count, gap, width, step)
+        walks += places.sliced(place, index, 0, step, windows).dims[index]
+    return replace(place, dims=(*place.dims[:-3], dim_of(*place.dims[-3], *taps), dim_of(*walks)))
+
+
+@_rule(OF_FIRST, "col2im")
+def _col2im(place: Place, shape: Shape, size: Shape, *options: Sequence[int]) -> Place:
+    """Where it puts the pixels back as `im2col` took them."""
+    windows = list(zip(*options, strict=True))
+    counts = [_count_windows(n, *window) for n, window in zip(size, windows, strict=True)]
+    place = places.reshaped(place, (*shape[:-2], *options[0], *counts))
+    dims = []
+    for index, (_, gap, width, step) in enumerate(windows, -2):
+        parts = ((place.dims[index - 2], gap), (place.dims[index], step))
+        kinds = {(f.axis, example_value(f.stride) / n) for dim, n in parts for f in dim}
+        if len(kinds) != 1:
+            raise LostError
+        axis, stride = kinds.pop()
+        if axis not in (places.ROWS, places.COLUMNS) or stride % 1:
+            raise LostError
+        place = place.with_line(axis, place.lines[axis], place.starts[axis] + width * int(stride))
+        dims.append(dim_of(Factor(shape[index], axis, int(stride))))
+    return replace(place, dims=(*place.dims[:-4], *dims))
 
 
 @_rule(OF_ALL, "cat")

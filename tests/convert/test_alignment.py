@@ -100,6 +100,10 @@ def own_operators(x):
     )
 
 
+def unfolded(x):
+    return (x.new_ones(3, 27) @ F.unfold(x, 3, 1, 1, 2)).unflatten(2, x[..., ::2, ::2].shape[2:])
+
+
 def line(start, step=1):
     return lambda i, size: start + step * i
 
@@ -148,6 +152,11 @@ CASES = {
     "levels as tokens": (lambda: Probed(levels_as_tokens), line(0, 2)),
     "unknown branch": (lambda: Probed(lambda x: x + torch.fft.fft2(x).real), line(0)),
     "our own operators": (lambda: Probed(own_operators), lambda i, n: i // 2 * 2),
+    "unfolded": (lambda: Probed(unfolded), line(0, 2)),
+    "folded again": (
+        lambda: Probed(lambda x: F.fold(F.unfold(x, 3, 1, 1, 2).tanh(), x.shape[2:], 3, 1, 1, 2)),
+        line(0),
+    ),
     "overwritten": (lambda: Probed(overwritten, conv(3, padding=1)), line(0)),
 }
 

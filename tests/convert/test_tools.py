@@ -68,6 +68,13 @@ def test_folding_into_a_filter_of_zeros_is_an_error():
         fuse_conv_bn_eval(net[0], net[1])
 
 
+def test_a_weight_of_zeros_leaves_the_bias_able_to_learn():
+    layer = daconv.convert(nn.Conv2d(3, 4, 3))
+    gain = layer.depth_bias.gain.clone()
+    layer.weight = nn.Parameter(torch.zeros_like(layer.weight))
+    assert torch.equal(layer.depth_bias.gain, gain)
+
+
 def test_other_norms_may_replace_batch_norm():
     net, pair = normed("bias"), scene()
     expected = net(*pair)
