@@ -22,11 +22,6 @@ MODEL, PART, BIAS, CONV, POOL = "model", "part", "bias", "conv", "pool"
 _LAYERS: dict[str, type] = {BIAS: Biased, CONV: ConvertedConv2d, POOL: ConvertedAvgPool2d}
 
 
-def computes_as(cls: type, base: type) -> bool:
-    methods = ("forward", "_conv_forward")
-    return all(getattr(cls, name, None) == getattr(base, name, None) for name in methods)
-
-
 def _members(original: Any) -> dict[str, Any]:
     """What every new class has."""
 
@@ -69,7 +64,6 @@ def _class_with(original: Any, *roles: str) -> type:
     if final := getattr(original, "cls_to_become", None):  # a lazy layer
         members["cls_to_become"] = _class_with(final, *roles)
     if role in _LAYERS:
-        members["is_plain"] = computes_as(original, nn.Conv2d)
         is_inherited = issubclass(_LAYERS[role], original)
         bases = (_LAYERS[role],) if is_inherited else (_LAYERS[role], original)
         return type(original.__name__, bases, members)
@@ -107,4 +101,3 @@ def give_role(module: nn.Module, role: str) -> None:
     # A forward set on the module itself, as accelerate does, would hide the new class's.
     if role in (MODEL, BIAS) and "forward" in vars(module):
         vars(module)["own_forward"] = vars(module).pop("forward")
-        vars(module)["is_plain"] = False

@@ -2,7 +2,9 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
+from inspect import Parameter
 from typing import Any
 
 import torch
@@ -64,30 +66,50 @@ def part_method(name: str, method: Function) -> Any:
 def _with_depth(signature: inspect.Signature) -> inspect.Signature:
     """Depth comes second, where torch.export looks for its name."""
     parameters = list(signature.parameters.values())
-    depth = inspect.Parameter("depth", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None)
-    kinds = [parameter.kind for parameter in parameters]
-    if len(kinds) > 1 and kinds[1] == depth.kind:
-        place, later = 2, [p for p in parameters[2:] if p.kind == depth.kind]
-        depth = (
-            depth.replace(default=depth.empty)
-            if later and later[0].default is depth.empty
-            else depth
-        )
+    positional = [p for p in parameters if p.kind == Parameter.POSITIONAL_OR_KEYWORD]
+    kind: Any
+    if len(positional) > 1:  # the first is self
+        place, kind = parameters.index(positional[1]) + 1, positional[1].kind
     else:
-        place = len(kinds) - (depth.VAR_KEYWORD in kinds)
-        depth = depth.replace(kind=depth.KEYWORD_ONLY)
-    return signature.replace(parameters=[*parameters[:place], depth, *parameters[place:]])
+        place = sum(parameter.kind != Parameter.VAR_KEYWORD for parameter in parameters)
+        kind = Parameter.KEYWORD_ONLY
+    is_required = len(positional) > 2 and positional[2].default is Parameter.empty
+    parameters.insert(
+        place, Parameter("depth", kind, default=Parameter.empty if is_required else None)
+    )
+    return signature.replace(parameters=parameters)
+
+
+def _split_depth(
+    args: Any, kwargs: Any, own_place: int | None, is_scoped: bool, is_inner: bool
+) -> Any:
+    """The depth that the arguments give, or None, and those for the original forward. `own_place`
+    is where that takes a depth of its own, if it does."""
+    second_is_depth = len(args) > 1 and looks_like_depth(args[1])
+    may_be_pair = not (is_scoped or second_is_depth) and kwargs.get("depth") is None
+    if may_be_pair and len(args) > 0 and is_pair(args[0]):
+        (image, depth), rest = args[0], args[1:]
+        args = (image, depth, *rest) if own_place == 1 else (image, *rest)
+        kwargs = kwargs if own_place == 1 else kwargs | {"depth": depth}
+    if own_place is not None:
+        depth = args[own_place] if own_place < len(args) else kwargs.get("depth")
+        return None if is_scoped else depth, args, kwargs
+    depth = kwargs.pop("depth", None)
+    if depth is None and not is_scoped and (second_is_depth if is_inner else len(args) > 1):
+        return args[1], (args[0], *args[2:]), kwargs
+    return depth, args, kwargs
 
 
 def model_forward(original: Function, signature: inspect.Signature) -> Any:
     """`signature` is that of the unconverted forward, with `self`."""
-    own = signature.parameters.get("depth")
-    has_own, is_positional = own is not None, own and own.kind <= own.POSITIONAL_OR_KEYWORD
-    own_place = list(signature.parameters).index("depth") - 1 if is_positional else 1 << 30
+    own, own_place = signature.parameters.get("depth"), None
+    if own is not None:
+        is_keyword = own.kind == Parameter.KEYWORD_ONLY
+        own_place = sys.maxsize if is_keyword else list(signature.parameters).index("depth") - 1
 
-    def method(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if "own_forward" in self.__dict__:
-            return self.own_forward(*args, **kwargs)  # type: ignore[operator]
+            return self.own_forward(*args, **kwargs)
         return original(self, *args, **kwargs)
 
     def forward(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -96,39 +118,28 @@ def model_forward(original: Function, signature: inspect.Signature) -> Any:
                 "daconv: torch.fx cannot trace a converted model. Trace the original, and convert "
                 "`nn.Sequential(traced)`."
             )
-        scope: Any
         call, scope = (running.call, None) if running.call else surroundings(is_whole_model=True)
         is_scoped = scope is not None or (call is not None and call.is_scoped)
-        may_be_pair = not is_scoped and len(args) > 0 and kwargs.get("depth") is None
-        if may_be_pair and is_pair(args[0]) and not (len(args) > 1 and looks_like_depth(args[1])):
-            (image, depth), rest = args[0], args[1:]
-            args = (image, depth, *rest) if own_place == 1 else (image, *rest)
-            kwargs = kwargs if own_place == 1 else kwargs | {"depth": depth}
-        if has_own:
-            depth = args[own_place] if own_place < len(args) else kwargs.get("depth")
-            depth = None if is_scoped else depth
-        elif (depth := kwargs.pop("depth", None)) is None and not is_scoped:
-            has_second = len(args) > 1 and (call is None or looks_like_depth(args[1]))
-            if has_second:
-                args, depth = (args[0], *args[2:]), args[1]
-        if depth is None and call is not None:
-            if call is running.call:
-                return method(self, *args, **kwargs)
-            return call.run(method, self, *args, **kwargs)
-        if depth is None and scope is None:
-            if "converted_layers" not in self.__dict__:  # a slice, which may need none
-                return method(self, *args, **kwargs)
-            raise missing_depth("the converted model")
-        is_new = "converted_layers" not in self.__dict__
-        if is_new and depth is not None and not converted_layers(self):
+        depth, args, kwargs = _split_depth(args, kwargs, own_place, is_scoped, call is not None)
+        # Not made by convert, but from its result's class: a slice, or by a library's loader.
+        is_derived = "converted_layers" not in self.__dict__
+        if depth is not None and is_derived and not converted_layers(self):
             raise RuntimeError(
                 "daconv: this model has no converted layer to give depth to. If a library's "
                 "loader built it, call daconv.convert on it, and then load the weights."
             )
-        return deliver(
-            self, "forward", method, (args, kwargs), scope.depth if depth is None else depth
-        )
+        if depth is None and scope is not None:
+            if is_derived:
+                return enter_part(self, "forward", method, args, kwargs)
+            depth = scope.depth
+        if depth is not None:
+            return deliver(self, "forward", method, (args, kwargs), depth)
+        if call is not None and call is not running.call:
+            return call.run(method, self, *args, **kwargs)
+        if call is None and not is_derived:
+            raise missing_depth("the converted model")
+        return method(self, *args, **kwargs)
 
     forward = _dressed(forward, original)
-    forward.__signature__ = signature if has_own else _with_depth(signature)
+    forward.__signature__ = signature if own else _with_depth(signature)
     return forward

@@ -163,7 +163,7 @@ class Biased(_Layer):
         return self.depth_bias(output, call.depth_for(self, input, output))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        bias = self._modules.get("depth_bias")
+        bias = self.__dict__.get("_modules", {}).get("depth_bias")  # a replica starts empty
         if bias is not None:
             if name in ("stride", "dilation") or (name == "padding" and self.is_plain):
                 setattr(bias, name, value)

@@ -94,7 +94,8 @@ def _is_wrapper(module: nn.Module) -> bool:
 
 
 def _add_bias(layer: Any, missing: float | None) -> None:
-    weight, window = gains.applied(layer, _computes_as(layer, nn.Conv2d))
+    layer.is_plain = _computes_as(layer, nn.Conv2d)
+    weight, window = gains.applied(layer, layer.is_plain)
     like: Any = next(layer.parameters(), weight)
     bias = ConvertedDepthBias2d(
         layer.out_channels,
@@ -121,8 +122,10 @@ def _weigh_taps(layer: Any, alpha: Any, learn_alpha: bool, missing: float | None
 
 
 def _computes_as(layer: nn.Module, base: type) -> bool:
-    is_patched = "forward" in vars(layer) or "_conv_forward" in vars(layer)
-    return not is_patched and classes.computes_as(type(layer), base)
+    return all(
+        name not in vars(layer) and getattr(type(layer), name, None) == getattr(base, name, None)
+        for name in ("forward", "_conv_forward")
+    )
 
 
 def _selected(model: nn.Module, layers: Layers, is_paper: bool) -> list[str]:

@@ -73,6 +73,14 @@ def test_class_and_signature_stay(convert):
     assert list(inspect.signature(net.features).parameters) == ["image"]
 
 
+def test_slices_of_a_sequential_stay_aligned(convert):
+    layers = nn.Conv2d(3, 3, 3, 4), nn.Tanh(), nn.Conv2d(3, 3, 3)
+    net, (image, depth) = convert(nn.Sequential(*layers).double()), scene()
+    with use_depth(depth):
+        output = net[2:](net[1:2](net[:1](image)))
+    torch.testing.assert_close(output, net(image, depth))
+
+
 def test_a_part_called_alone_shows_the_whole_view(convert):
     net, (_, depth) = convert(Small()), scene(depth_size=(21, 27))
     features = torch.randn(2, 4, 7, 9).double()
@@ -246,6 +254,23 @@ def test_torch_func(convert):
 def test_meta_tensors(convert):
     net = convert(Small()).to("meta")
     assert net(*scene("meta", (4, 6))).shape == (2, 2, 3, 4)
+
+
+def replica_of(module):
+    """As DataParallel makes them, which it does on GPUs only."""
+    replica = module._replicate_for_data_parallel()
+    replica._modules.update({name: replica_of(part) for name, part in module.named_children()})
+    for name, parameter in module._parameters.items():
+        setattr(replica, name, None if parameter is None else parameter.clone())
+    return replica
+
+
+def test_replicas_share_their_originals_plans(convert):
+    net, pair, modes = convert(Small()), scene(), []
+    net.last.register_forward_hook(lambda *_: modes.append(torch._C._len_torch_dispatch_stack()))
+    for _ in range(2):
+        torch.testing.assert_close(replica_of(net)(*pair), by_definition(net)[1](*pair))
+    assert modes == [1, 0]
 
 
 def test_replicas_of_data_parallel(convert, cuda):
