@@ -26,6 +26,7 @@ from . import config as config_module
 from . import measure, report
 from .config import Config
 from .measure import Row
+from .timing import forget_block_sizes
 
 
 class Worker:
@@ -86,12 +87,7 @@ def precompile(plan: list[tuple[Config, list[Layer]]], processes: int) -> int:
             except Exception as error:
                 failures += 1
                 print(f"{config.text} {layer.name}: FAILED {one_line(error)}", flush=True)
-    from torch._inductor.runtime.runtime_utils import cache_dir
-
-    # Block sizes chosen while other processes shared the GPU would be unfair to the rival.
-    for choice in Path(cache_dir()).rglob("*.best_config"):
-        if choice.stat().st_mtime >= start:
-            choice.unlink()
+    forget_block_sizes(start)
     print(f"compiled {len(jobs) - failures} of {len(jobs)} layers in {time.time() - start:.0f} s")
     return int(failures > 0)
 

@@ -5,7 +5,7 @@
   python -m benchmarks.per_pixel --device cpu --batch 1 --unfold
 
 Times are forward / training, in microseconds, taken as `python -m benchmarks` takes them. `copy`
-moves as many bytes as the call's arguments and results hold. `compiled` is torch.compile of a sum
+moves as many bytes as the passes must read and write. `compiled` is torch.compile of a sum
 of shifted slices. `memory` is the peak in training, over the arguments and results together.
 """
 
@@ -17,6 +17,7 @@ import os
 import random
 import statistics
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +30,7 @@ from harness.local_cases import LocalCase, TransposedCase
 from harness.memory import peak_bytes, size_in_bytes
 from harness.settings import forced_family, tf32
 
-from .timing import time_by_wall_clock, time_graph
+from .timing import forget_block_sizes, time_by_wall_clock, time_graph
 
 Case = LocalCase | TransposedCase
 Tensors = dict[str, Tensor]
@@ -166,9 +167,10 @@ def measure(
             strict=True,
         )
         peak = peak_bytes(lambda: case.step(tensors), case.device) + size_in_bytes(tensors.values())
-        times = {
-            "copy": [copy_time(held_bytes(tensors, result), case.device) for result in results]
-        }
+        forward_bytes, all_bytes = (held_bytes(tensors, result) for result in results)
+        # The backward pass reads the arguments again.
+        moved = forward_bytes, all_bytes + forward_bytes - size_in_bytes(results[0].values())
+        times = {"copy": [copy_time(size, case.device) for size in moved]}
         for rival, forward in rivals(case, options).items():
             times[rival] = [
                 time_call(functools.partial(step, tensors, forward), case.device)[0]
@@ -176,7 +178,7 @@ def measure(
             ]
     ratios = {rival: [pair[0] / ours[0], pair[1] / ours[1]] for rival, pair in times.items()}
     line = f"{name:14} {case.served_by():9} {ours[0]:7.0f} / {ours[1]:<7.0f}"
-    line += f" memory {peak / held_bytes(tensors, results[1]):.2f}"
+    line += f" memory {peak / all_bytes:.2f}"
     for rival, (forward, training) in times.items():
         line += f"  {rival} {forward:.0f} / {training:.0f}"
         line += f" ({ratios[rival][0]:.2f}x / {ratios[rival][1]:.2f}x)"
@@ -228,12 +230,15 @@ def chosen_cases(options: argparse.Namespace, layout: str) -> dict[str, Case]:
 
 def main() -> int:
     options = argument_parser().parse_args()
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the profiler logs every start and stop
     tables = {layout: chosen_cases(options, layout) for layout in options.layout}
     if options.precompile:
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
         cases = [c for table in tables.values() for c in table.values() if isinstance(c, LocalCase)]
+        start = time.time()
         with multiprocessing.Pool(options.precompile) as pool:
             pool.map(precompile, cases, chunksize=1)
+        forget_block_sizes(start)
         return 0
 
     torch.backends.cudnn.benchmark = True

@@ -5,6 +5,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -70,6 +71,15 @@ def time_by_wall_clock(calls: dict[str, Call], samples: int, device: str) -> Tim
             wait()
             times[name].append(1e6 * (time.perf_counter() - start) / repeats[name])
     return {name: (statistics.median(times[name]), results[name]) for name in calls}
+
+
+def forget_block_sizes(since: float) -> None:
+    """Those that Inductor chose while other processes shared the GPU would be unfair to it."""
+    from torch._inductor.runtime.runtime_utils import cache_dir
+
+    for choice in Path(cache_dir()).rglob("*.best_config"):
+        if choice.stat().st_mtime >= since:
+            choice.unlink()
 
 
 def short_name(kernel: str) -> str:

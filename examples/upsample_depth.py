@@ -61,12 +61,16 @@ def save_picture(colour: Tensor, depths: dict[str, Tensor], path: Path) -> None:
 
     figure = Figure(figsize=(14, 10), layout="compressed")
     first, *others = figure.subplots(2, 2).flat
-    first.imshow(colour[0].permute(1, 2, 0).cpu())
+    first.imshow(colour[0].permute(1, 2, 0).cpu().numpy())
     first.set_title("Colour")
     nearest, farthest = depths["Measured"].nanquantile(colour.new_tensor([0.0, 1.0])).tolist()
     for axes, (title, depth) in zip(others, depths.items(), strict=True):
         axes.imshow(
-            depth[0, 0].cpu(), "viridis_r", vmin=nearest, vmax=farthest, interpolation="nearest"
+            depth[0, 0].cpu().numpy(),
+            "viridis_r",
+            vmin=nearest,
+            vmax=farthest,
+            interpolation="nearest",
         )
         axes.set_title(title)
     for axes in figure.axes:

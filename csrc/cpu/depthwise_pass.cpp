@@ -2,6 +2,7 @@
 // tap table.
 #include "cpu/primitives.h"
 #include "cpu/stencil_rows.h"
+#include "cpu/stretched.h"
 #include "cpu/threads.h"
 #include "cpu/tile_table.h"
 
@@ -51,12 +52,17 @@ constexpr Staging kColumnLanes{false, 16, {1024, 320}};
 constexpr Staging kChannelLanes{true, 128, {256, 32}};
 constexpr Staging kTransposed{true, 32, {1024, 160}};
 
+// The table is most of what a few channels read, and it is read quickest in long runs.
+constexpr int kFewChannels = 4;
+constexpr Staging kLongRows{false, 16, {4096, 2048}};
+
 // Follows the target's layout, unless that would leave most lanes empty. Along a row most loads are
 // unaligned, and for large kernels that costs more than transposing.
 Staging choose_staging(const Pass& pass, int lanes) {
   constexpr int kLargeKernel = 25;
   const auto used = [&](int count) { return static_cast<double>(count) / round_up(count, lanes); };
   const double advantage = used(pass.table_channels) / used(pass.sweep.x.targets);
+  if (pass.table_channels <= kFewChannels && !pass.filter && advantage <= 0.33) return kLongRows;
   if (pass.target.view.c == 1) return advantage > 0.33 ? kChannelLanes : kColumnLanes;
   return advantage > (pass.sweep.taps() >= kLargeKernel ? 0.85 : 2) ? kTransposed : kColumnLanes;
 }
@@ -110,11 +116,11 @@ class PatchStencil {
             patch_taps(patch, pass.sweep.taps(), channel_lanes ? table.stride() : filter.stride)) {}
 
   // The sums start from the band's `bias`, or go on where that is null.
-  void run(const Tile& tile, Range band, const Real* bias) {
+  void run(const Tile& tile, const View& table_view, Range band, const Real* bias) {
     const Kernels<Real>& k = kernels<Real>();
     const int taps = static_cast<int>(taps_.size());
     const Real* weights = filter_.scratch.data() + band.first;
-    const View table_view = table.view(tile), sums_view = sums.view(tile);
+    const View sums_view = sums.view(tile);
     for (int n = 0; n < tile.samples; ++n) {
       for (int y = 0; y < tile.rows; ++y) {
         const Real* tap_weights = table_view.at<Real>(n, 0, y, 0);
@@ -129,7 +135,7 @@ class PatchStencil {
           const StencilTerms<Real> terms{
               taps_.data(),      taps,           band.count, tile.columns,
               patch.at(n, 0, y), patch.view().c, weights};
-          k.stencil({terms, tap_weights, table.stride(), bias, nullptr, result, sums.stride(),
+          k.stencil({terms, tap_weights, table_view.c, bias, nullptr, result, sums.stride(),
                      ahead.upcoming()});
         }
       }
@@ -155,6 +161,11 @@ void run_on_patches(const Pass& pass, const TapFilter<Real>& filter, const Real*
   const Tiling tiling = plan_tiles(pass.sweep, staging.tile, bands.count(), threads);
   const std::vector<Pass> parts = pass.subpixels();
   const bool adds_parts = pass.table_at_source;
+  // For few channels, a copy of the table would cost more than the arithmetic.
+  const bool spares_copy = !pass.similarity && !pass.table_at_source && !staging.channel_lanes &&
+                           pass.table_channels <= kFewChannels &&
+                           parts.front().table.dtype == kDTypeOf<Real> &&
+                           parts.front().table.view.x == 1;
 
   share_tasks(tiling.count() * bands.count(), threads, [&](Tasks& tasks) {
     PatchStencil<Real> stencil(pass, filter, tiling.largest(), bands.of_group.size,
@@ -164,15 +175,18 @@ void run_on_patches(const Pass& pass, const TapFilter<Real>& filter, const Real*
       const Range band = bands.take(index), next_band = bands.take(next);
       const Tile tile = tiling[index];
       const bool needs_table = stencil.patch.move_to(tile) || bands.groups > 1 || parts.size() > 1;
+      const bool in_place = spares_copy && tile.columns % kernels<Real>().lanes == 0;
       stencil.ahead.clear();
       stencil.ahead.add(tile.of(parts.front().target, band.first), tile.extent(band.count));
       stencil.patch.expect(tiling[next], parts.front().source, next_band.first, next_band.count,
                            stencil.ahead);
       for (const Pass& part : parts) {
         const bool is_first = &part == &parts.front(), is_last = &part == &parts.back();
-        if (needs_table) stencil.table.move_to(part, tile, band.first);
+        if (needs_table && !in_place) stencil.table.move_to(part, tile, band.first);
+        const View table =
+            in_place ? tile.of(part.table_of(band.first), 0).view : stencil.table.view(tile);
         if (is_first || adds_parts) stencil.patch.load(part.source, band.first, band.count);
-        stencil.run(tile, band, is_first || !adds_parts ? bias + band.first : nullptr);
+        stencil.run(tile, table, band, is_first || !adds_parts ? bias + band.first : nullptr);
         if (is_last || !adds_parts) stencil.sums.store(part.target, tile, band.first, band.count);
       }
     }
@@ -183,6 +197,12 @@ void run_on_patches(const Pass& pass, const TapFilter<Real>& filter, const Real*
 
 template <typename Real>
 void run_depthwise(const Pass& pass) {
+  if (Stretched<Real>::suits(pass)) {
+    const Stretched<Real> stretched(pass);
+    run_depthwise<Real>(stretched.pass);
+    if (pass.table_at_source) stretched.add_up_into(pass.target);
+    return;
+  }
   const auto run = RowsInPlace<Real>::suits(pass) ? run_in_place<Real> : run_on_patches<Real>;
   run(pass, TapFilter<Real>(pass), load_bias<Real>(pass.bias, pass.groups).data(),
       threads_for(pass.multiply_adds()));
@@ -191,9 +211,12 @@ void run_depthwise(const Pass& pass) {
 // The sum is over channels, so the lanes are pixels in either layout.
 template <typename Real>
 void depthwise_tap_gradient(const Pass& pass) {
+  if (Stretched<Real>::suits(pass)) return depthwise_tap_gradient<Real>(Stretched<Real>(pass).pass);
   const Bands bands(pass, kColumnLanes.channels);
   const int threads = threads_for(pass.multiply_adds());
-  const Tiling tiling = plan_tiles(pass.sweep, kColumnLanes.tile, bands.groups, threads);
+  const Tiling tiling =
+      plan_tiles(pass.sweep, (pass.table_channels <= kFewChannels ? kLongRows : kColumnLanes).tile,
+                 bands.groups, threads);
   const std::vector<Pass> parts = pass.subpixels();
   const TapFilter<Real> filter(pass);
   const int taps = pass.sweep.taps(), band_count = bands.of_group.count();

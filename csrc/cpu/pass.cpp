@@ -51,7 +51,7 @@ double Pass::multiply_adds() const {
   constexpr double kMove = 16;
   const double per_group =
       (sweep.taps() * (outputs + kMove / 4) + kMove) * inputs + kMove * outputs;
-  return static_cast<double>(sweep.pixels()) * upsample * upsample * groups * per_group;
+  return static_cast<double>(sweep.pixels()) * fine_rows * fine_columns * groups * per_group;
 }
 
 Image Pass::filter_of(int64_t group) const {
@@ -70,12 +70,12 @@ Image Pass::table_of(int channel) const {
 }
 
 std::vector<Pass> Pass::subpixels() const {
-  std::vector<Pass> parts(static_cast<size_t>(upsample) * upsample, *this);
-  for (int i = 0; i < upsample * upsample; ++i) {
+  std::vector<Pass> parts(static_cast<size_t>(fine_rows) * fine_columns, *this);
+  for (int i = 0; i < fine_rows * fine_columns; ++i) {
     Pass& part = parts[i];
-    part.upsample = 1;
+    part.fine_rows = part.fine_columns = 1;
     for (Image* fine : {&part.table, table_at_source ? &part.source : &part.target}) {
-      *fine = fine->from(0, 0, i / upsample, i % upsample).every(upsample, upsample);
+      *fine = fine->from(0, 0, i / fine_columns, i % fine_columns).every(fine_rows, fine_columns);
     }
   }
   return parts;
@@ -98,6 +98,7 @@ Pass forward_pass(const ConvArgs& args) {
           s.table_channels(),
           g.x.kernel,
           false,
+          s.upsample,
           s.upsample,
           args.taps.similarity,
           args.taps.similarity ? forward_depth_sweep(g) : Sweep{}};

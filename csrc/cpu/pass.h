@@ -48,8 +48,8 @@ struct Pass {
   int64_t table_group;
   int table_channels;
   int kernel_width;
-  bool table_at_source;  // the table's pixels are those of the source, not of the target
-  int upsample;          // the table's pixels are this much finer than the sweep's: see subpixels()
+  bool table_at_source;         // the table's pixels are those of the source, not of the target
+  int fine_rows, fine_columns;  // the table's, for each of the sweep's: see subpixels()
 
   // Where these are given, tap weights come from depth, and any table holds factors for them.
   const SimilarityArgs* similarity;

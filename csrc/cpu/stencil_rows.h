@@ -26,7 +26,7 @@ class RowsInPlace {
   static bool suits(const Pass& pass) {
     const bool plain_table = !pass.similarity && pass.table.dtype == kDTypeOf<Real> &&
                              pass.table.view.x == 1 && pass.table_channels == pass.groups &&
-                             pass.upsample == 1;
+                             pass.fine_rows == 1;
     return plain_table && pass.source.dtype == kDTypeOf<Real> && pass.source.view.c == 1 &&
            pass.target.view.c == 1 && pass.groups % kernels<Real>().lanes == 0;
   }

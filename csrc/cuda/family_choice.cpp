@@ -22,11 +22,16 @@ bool tma_walks(const Axis& axis) {
 }
 
 // Otherwise the stencil is as near to the limit of memory, or most of a band would be zeros.
-bool band_pays(const ConvShape& shape) {
-  constexpr int kFewestChannels = 8, kFewestTaps = 16, kLongestStep = 2;
+// Layouts have a say too, pass by pass: see band_choice.cpp.
+bool band_may_pay(const ConvShape& shape) {
+  constexpr int kManyTaps = 16, kLongestStride = 2, kLongestDilation = 3;
   const Geometry& g = shape.geometry;
-  return shape.table_channels() >= kFewestChannels && g.taps() >= kFewestTaps &&
-         std::max(g.y.stride, g.x.stride) <= kLongestStep;
+  const bool many_taps = g.taps() >= kManyTaps;
+  const int channels = shape.table_channels();
+  const bool enough_work = element_bytes(shape.dtype) == 2 ? channels >= (many_taps ? 8 : 16)
+                                                           : many_taps && channels >= 32;
+  return enough_work && std::max(g.y.stride, g.x.stride) <= (many_taps ? kLongestStride : 1) &&
+         std::max(g.y.dilation, g.x.dilation) <= kLongestDilation;
 }
 
 bool serves(Family family, const ConvShape& shape, const Capabilities& gpu) {
@@ -49,9 +54,7 @@ bool serves(Family family, const ConvShape& shape, const Capabilities& gpu) {
     case Family::kSm80:
       return gpu.sm80 && tensor_cores;
     case Family::kBand:
-      // A float32 table is split in two, which only bfloat16 has the range for.
-      return gpu.sm80 && shape.weightless &&
-             (shape.narrow_table || shape.dtype == DType::kBFloat16);
+      return gpu.sm80 && shape.weightless && shape.dtype != DType::kFloat64;
     default:
       return !shape.weightless;
   }
@@ -61,7 +64,7 @@ bool serves(Family family, const ConvShape& shape, const Capabilities& gpu) {
 
 Family choose_family(const ConvShape& shape, const Capabilities& gpu) {
   if (const auto forced = forced_family(); forced && serves(*forced, shape, gpu)) return *forced;
-  if (serves(Family::kBand, shape, gpu) && band_pays(shape)) return Family::kBand;
+  if (serves(Family::kBand, shape, gpu) && band_may_pay(shape)) return Family::kBand;
   for (const Family family : {Family::kStem, Family::kDepthwise}) {
     if (serves(family, shape, gpu)) return family;
   }

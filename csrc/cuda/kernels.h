@@ -36,7 +36,7 @@ void depthwise_tap_grad(const Gpu& gpu, const ConvGradArgs& args, const Depthwis
 void weightless_convolve(const Gpu& gpu, const Pass& pass);
 void weightless_tap_grad(const Gpu& gpu, const ConvGradArgs& args);
 
-// These do nothing and return false where no tile fits shared memory.
+// These do nothing and return false where no tile fits shared memory, or the stencil is quicker.
 bool band_convolve(const Gpu& gpu, const Pass& pass);
 bool band_tap_grad(const Gpu& gpu, const ConvGradArgs& args);
 

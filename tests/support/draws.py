@@ -96,7 +96,6 @@ def draw_case(seed, device, family):
     in_channels, out_channels, groups = draw_channels(rng, family)
     on_tensor_cores = device == "cuda" and family in ("stem", "sm90", "sm80")
     dtype = rng.choice(DTYPES[1:] if on_tensor_cores else DTYPES)
-    dtype = torch.bfloat16 if family == "band" and device == "cuda" else dtype
 
     def layout(odd_share):
         return rng.choice(list(LAYOUTS) if rng.random() < odd_share else ["nchw", "nhwc"])

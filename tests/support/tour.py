@@ -69,13 +69,16 @@ SHAPES = {
             LocalCase("dot", shape=(1, 5, 9, 11), groups=5, kernel=(rows, 2))
             for rows in (2, 3, 5, 7)
         ),
+        LocalCase(shape=(1, 8, 14, 9), kernel=(9, 2)),
         LocalCase(shape=(2, 2, 5, 7), upsample=8, wide_table=True),
         LocalCase("dot", shape=(1, 18, 6, 5), groups=3, upsample=3, table_layout="nhwc", offset=1),
     ],
     "band": [
         LocalCase(shape=(2, 80, 13, 40), kernel=7),
+        LocalCase(shape=(3, 24, 6, 10), kernel=2),
         LocalCase(shape=(1, 32, 10, 22), groups=2, kernel=5, upsample=2, table_layout="nhwc"),
-        LocalCase(shape=(1, 44, 9, 18), kernel=(3, 5), wide_table=True),
+        LocalCase(shape=(1, 70, 5, 12), wide_table=True),
+        LocalCase(shape=(1, 28, 9, 18), kernel=(3, 5), wide_table=True),
         LocalCase(
             shape=(2, 9, 21, 19), kernel=3, stride=2, padding=(0, 2), wide_table=True, offset=1
         ),

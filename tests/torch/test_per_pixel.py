@@ -87,6 +87,8 @@ def test_third_order(device):
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
 def test_compile_with_dynamic_shapes(device, backend):
+    if (device, backend) == ("cpu", "inductor"):
+        pytest.skip("its C++ takes a minute to compile")
     torch.compiler.reset()
     model = torch.compile(Upsampler(), backend=backend, fullgraph=True, dynamic=True)
     assert_trains_as_defined(model, arguments(device, 5, 6, 7))

@@ -18,7 +18,7 @@ constexpr int kShortRun = 4;
 
 // On each multiprocessor. More taps and channels need more registers.
 template <typename R, int kTaps>
-constexpr int kStencilBlocks = R::kSize == 1 ? (kTaps < 5 ? 7 : 5) : (kTaps < 5 ? 4 : 3);
+constexpr int kStencilBlocks = R::kSize <= 2 ? (kTaps < 5 ? 7 : 5) : (kTaps < 5 ? 4 : 3);
 
 // Channels that are read with one load or, without kIsVector, one by one at any stride.
 template <typename Element, int kCount, bool kIsVector>
@@ -206,8 +206,13 @@ template <int kLongest, bool kWeighted, typename Function>
 void with_stencil(const ConvShape& shape, const Sweep& sweep, const View& source,
                   const View& target, const Function& call) {
   const bool slides = sweep.y.stride == 1 && sweep.y.step == 1 && sweep.y.phases == 1;
+  const int taps = slides ? sweep.y.phase[0].taps : 1;
   const auto with_taps = [&](auto run) {
-    const int taps = slides ? sweep.y.phase[0].taps : 1;
+    using R = decltype(run);
+    // Local correlation. In 16 bits the band family has it.
+    if constexpr (!kWeighted && R::kSize == kShortRun && sizeof(typename R::T) == 4) {
+      if (taps % 9 == 0) return call(run, std::integral_constant<int, 9>{});
+    }
     if (taps % 7 == 0) return call(run, std::integral_constant<int, 7>{});
     if (taps % 5 == 0) return call(run, std::integral_constant<int, 5>{});
     if (taps % 3 == 0) return call(run, std::integral_constant<int, 3>{});
@@ -223,6 +228,11 @@ void with_stencil(const ConvShape& shape, const Sweep& sweep, const View& source
     const View& output = sweep.backward ? source : target;
     if constexpr (!kWeighted) {
       if (shape.table_channels() == 1) return with_taps(Run<T, 1, false>{});
+      // Such as optical flow, where the registers of a longer run would leave too few loads in
+      // flight.
+      if (shape.table_channels() == 2 && taps == 3) {
+        return call(Run<T, 2, false>{}, std::integral_constant<int, 3>{});
+      }
     }
     if (shape.table_channels() % kSize == 0 &&
         has_runs(input, input_extent(shape), shape.dtype, kSize) &&
