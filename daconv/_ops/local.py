@@ -118,7 +118,7 @@ class LocalDot(Function):
 
 def _grouped(image: Tensor, groups: int) -> Tensor:
     """(N, C, ...) as (N, groups, C / groups, ...), in the dtype of the sums."""
-    return image.to(table_dtype(image.dtype)).unflatten(1, (groups, image.size(1) // groups))
+    return torch.unflatten(image.to(table_dtype(image.dtype)), 1, (groups, image.size(1) // groups))
 
 
 def _windows(input: Tensor, groups: int, local: Local) -> Tensor:

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import daconv
+from daconv._ops import convolution
 from harness.cases import Case
 from harness.differential import check
 from harness.memory import peak_bytes, size_in_bytes
@@ -48,6 +49,23 @@ def test_the_call_after_running_out_of_memory_works(device):
     with pytest.raises(RuntimeError, match="out of memory"):
         daconv.depth_aware_conv2d(image, image, weight)  # a pebibyte
     check(Case(device=device))
+
+
+@pytest.mark.parametrize(
+    ("cause", "error"),
+    [("out of memory", torch.OutOfMemoryError), ("an internal operation failed", RuntimeError)],
+)
+def test_a_cublas_failure_is_no_value_error(monkeypatch, cause, error):
+    """No call makes cuBLAS fail on demand, so this raises what gather/gemm.cpp would."""
+
+    def fail(*args):
+        raise RuntimeError(f"daconv: CUDA error: {cause} in cuBLAS")
+
+    monkeypatch.setattr(convolution.conv_forward, "op", fail)
+    case = Case("weighted")
+    with pytest.raises(error, match="cuBLAS") as caught:
+        case.forward(case.tensors())
+    assert caught.type is error
 
 
 @pytest.mark.slow
