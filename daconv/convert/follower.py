@@ -54,13 +54,14 @@ class Follower(torch_private.DispatchMode):
         self.has_read_values = self.is_paused = False
 
     @contextlib.contextmanager
-    def following(self, model: nn.Module, is_traced: bool) -> Iterator[None]:
+    def following(self, model: nn.Module, depth: Tensor) -> Iterator[None]:
         # A function mode would turn attention's fused path off, and change the result's last bits.
-        # But when tracing or deterministic, PyTorch takes resizing apart into indexing.
+        # But when tracing, or deterministic on a GPU, PyTorch takes resizing apart into indexing.
         is_fused = any(
             isinstance(m, nn.MultiheadAttention) and not m.training for m in model.modules()
         )
-        in_steps = is_traced or torch.are_deterministic_algorithms_enabled()
+        is_deterministic = torch.are_deterministic_algorithms_enabled() and not depth.is_cpu
+        in_steps = is_deterministic or torch_private.has_no_values(depth)
         functions = contextlib.nullcontext() if is_fused and not in_steps else _Functions(self)
         with functions, torch_private.pushed(self):
             yield
