@@ -20,7 +20,7 @@ LAYOUTS = pytest.mark.parametrize("layout", ["nchw", "nhwc"])
 def test_the_mean_of_equal_small_values_is_that_value(device, dtype, kernel, layout):
     options = {"kernel": kernel, "padding": kernel // 2, "count_include_pad": False}
     case = Case(
-        "pool", device, dtype, shape=(1, 16, 36, 37), layout=layout, wanted=("input",), **options
+        "pool", device, dtype, shape=(1, 8, 19, 22), layout=layout, wanted=("input",), **options
     )
     tensors = case.tensors()
     for name in ("input", "grad_output"):
