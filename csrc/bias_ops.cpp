@@ -89,12 +89,14 @@ Tensor forward(const Tensor& input, const Tensor& depth, const Tensor& weight,
   return output;
 }
 
-Tensor add_in_place(const Tensor& input, const Tensor& depth, const Tensor& weight,
+Tensor add_in_place(Tensor input, const Tensor& depth, const Tensor& weight,
                     const OptionalTensor& gain, std::optional<double> missing, const Sizes& window,
                     bool channels_last, bool allow_tf32) {
-  const CheckedBias checked("input", input, depth, weight, gain, missing, window, allow_tf32);
-  require(is_laid_out(input, channels_last), "input must be dense, in the order that is named");
-  checked.add_into(input);
+  if (!is_dense_image(input)) {
+    return torch::stable::copy_(
+        input, forward(input, depth, weight, gain, missing, window, channels_last, allow_tf32));
+  }
+  CheckedBias("input", input, depth, weight, gain, missing, window, allow_tf32).add_into(input);
   return input;
 }
 

@@ -33,27 +33,13 @@ struct Rises {
   static DACONV_HOST_DEVICE Real doubled(Real rise) { return rise * (2 - rise); }
 };
 
-// NaN where either depth is.
-template <typename Real>
-DACONV_HOST_DEVICE Rises<Real> rises_between(Real centre, Real tap) {
-  const Real gap = std::fabs(centre - tap), larger = centre > tap ? centre : tap;
-#ifdef __CUDA_ARCH__
-  if constexpr (sizeof(Real) == sizeof(float)) {
-    float step;  // good to two units in the last place, with no call or branch
-    asm("div.full.f32 %0, %1, %2;" : "=f"(step) : "f"(gap), "f"(larger));
-    return Rises<Real>(step);
-  } else
-#endif
-    return Rises<Real>(gap / larger);
-}
-
 template <typename Real>
 struct Features {
   Real at[kFeatures];  // NOLINT(*-avoid-c-arrays): std::array is not for device code
 
   // Of known depths or NaN.
   DACONV_HOST_DEVICE Features(Real centre, Real tap) {
-    const Rises<Real> rises = rises_between(centre, tap);
+    const Rises<Real> rises(std::fabs(centre - tap) / (centre > tap ? centre : tap));
     at[0] = tap < centre ? rises.slow : 0;
     at[1] = tap > centre ? rises.slow : 0;
     at[2] = tap < centre ? rises.quick : 0;

@@ -68,8 +68,9 @@ Tensor dense(const Tensor& tensor) {
   return tensor.is_contiguous() ? tensor : torch::stable::contiguous(tensor);
 }
 
-bool is_laid_out(const Tensor& tensor, bool channels_last) {
-  if (!channels_last || tensor.numel() == 0) return tensor.is_contiguous();
+bool is_dense_image(const Tensor& tensor) {
+  if (tensor.is_contiguous()) return true;
+  if (tensor.dim() != 4) return false;
   const auto sizes = tensor.sizes(), strides = tensor.strides();
   int64_t stride = 1;
   for (const size_t axis : {1, 3, 2, 0}) {

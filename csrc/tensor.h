@@ -25,8 +25,8 @@ Tensor allocate(const Sizes& sizes, ScalarType type, const torch::stable::Device
 
 Tensor dense(const Tensor& tensor);
 
-// Whether a 4-D tensor has the strides that `allocate` would give it, wherever they matter.
-bool is_laid_out(const Tensor& tensor, bool channels_last);
+// Whether it is contiguous, in NCHW or channels-last order.
+bool is_dense_image(const Tensor& tensor);
 
 // From float16 to float32 and back, in the same layout.
 Tensor widened(const char* name, const Tensor& tensor);

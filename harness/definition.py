@@ -159,7 +159,9 @@ def log_steps(depth, window, missing=None):
 def bias_features(steps):
     """(N, 4, taps, H_out, W_out)."""
     kinds = [(5, -1), (5, 1), (40, -1), (40, 1)]
-    return torch.stack([-torch.expm1(-rate * (side * steps).relu()) for rate, side in kinds], 1)
+    powers = torch.stack([-rate * (side * steps).relu() for rate, side in kinds], 1)
+    # expm1 is exact for small steps, but its derivative is not for large ones.
+    return torch.where(powers > -1, -powers.expm1(), 1 - powers.exp())
 
 
 def feature_sum(features, weight):

@@ -20,7 +20,7 @@ from daconv._ops.precision import (
     widen_depth,
     with_present_tf32,
 )
-from daconv._ops.torch_private import quick_apply
+from daconv._ops.torch_private import any_requires_grad, convolutions_use_tf32, quick_apply
 from daconv._ops.unfolding import fold_differences, known_or_nan, taps_and_centres
 from daconv._ops.window import Window, table_shape
 
@@ -58,13 +58,24 @@ def depth_bias(*args: Any) -> Any:
     return forward(*_operands(*args))
 
 
-def add_depth_bias(*args: Any) -> Tensor:
-    """As `depth_bias` in an eager call, but it may overwrite the input."""
-    tensors, bias = _operands(*args)
-    layout = torch.channels_last if bias.channels_last else torch.contiguous_format
-    kernel = in_place if args[0].is_contiguous(memory_format=layout) else forward
-    output: Tensor = kernel(tensors, bias)
-    return output
+def add_depth_bias(
+    input: Tensor,
+    depth: Tensor,
+    weight: Tensor,
+    gain: Tensor,
+    missing: float | None,
+    window: Window,
+) -> Any:
+    """As `depth_bias`, but in place, where `is_unobserved(input)`. A converted network's eager time
+    hangs on this, so the usual dtypes go straight to the extension, which checks the rest."""
+    dtype, own = input.dtype, weight.dtype
+    is_usual = depth.dtype is torch.float32 and gain.dtype is own and not gain.requires_grad
+    if not (is_usual and dtype is not torch.float64 and (own is dtype or own is torch.float32)):
+        return in_place(*_operands(input, depth, weight, gain, missing, window))
+    bias = missing, window, False, dtype is torch.float32 and convolutions_use_tf32()
+    if torch.is_grad_enabled() and any_requires_grad(input, depth, weight):
+        return _apply(input, depth, weight, gain, Bias(*bias), in_place)
+    return in_place.launch(input, depth, weight, gain, *bias)
 
 
 class DepthBias(Function):

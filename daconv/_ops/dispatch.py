@@ -24,6 +24,7 @@ from daconv._ops.torch_private import (
     count_dispatch_modes,
     is_in_backward,
     is_transforming,
+    is_watched,
 )
 from daconv._ops.warn import warn_of_no_kernels
 
@@ -143,9 +144,9 @@ def has_kernels(tensor: Tensor) -> bool:
 
 def is_unobserved(tensor: Tensor) -> bool:
     """Whether no compiler, tracer, transform or mode would notice a change in place."""
-    if is_compiling() or type(tensor) is not Tensor or not has_kernels(tensor):
-        return False
-    return not (is_tracing() or count_dispatch_modes() or is_transforming())
+    return (
+        not is_compiling() and type(tensor) is Tensor and has_kernels(tensor) and not is_watched()
+    )
 
 
 def empty(like: Tensor, shape: Any, wanted: bool = True, channels_last: bool = False) -> Tensor:

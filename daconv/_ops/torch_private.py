@@ -42,6 +42,16 @@ def member(module: torch.nn.Module, name: str) -> Any:
     return module._buffers[name] if name in module._buffers else getattr(module, name)
 
 
+def is_watched() -> bool:
+    """Whether a tracer, a dispatch mode or a transform is at work, in one call."""
+    return bool(
+        torch._C._is_tracing()
+        or count_dispatch_modes()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
+
+
 def is_in_backward() -> bool:
     """No public call tells this."""
     return torch._C._current_graph_task_id() >= 0

@@ -6,15 +6,21 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_compiling
+from torch.jit import is_tracing  # type: ignore[attr-defined]
 
 from daconv._depth_checks import SignCheck, UnitsCheck
 from daconv._ops.arguments import check_depth_type
+from daconv._ops.torch_private import is_transforming
 from daconv._ops.window import Window, conv_window, pool_window
 from daconv.convert import gains
 from daconv.convert.calls import running
 from daconv.convert.entries import enter_part, missing_depth
 from daconv.convert.views import Depth, leaves
+from daconv.functional import depth_aware_conv2d, kernel_family
 from daconv.modules import DepthAwareAvgPool2d, DepthAwareConv2d, DepthBias2d
+
+STEM_CHANNELS = 4
 
 
 class _Layer(nn.Module):
@@ -125,6 +131,7 @@ class Biased(_Layer):
     """Comes before a convolution's own class, and adds a depth bias to what that computes."""
 
     depth_bias: DepthBias2d
+    in_channels: int
     is_plain: bool  # whether that class computes just what nn.Conv2d does
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -139,11 +146,30 @@ class Biased(_Layer):
         return self._convolve(input, call.depth_for(self, input))
 
     def _convolve(self, input: Tensor, depth: Tensor) -> Any:
-        output = super().forward(input)
+        is_stem = self.training and self.in_channels <= STEM_CHANNELS and self._suits_stem(input)
+        output = self._as_stem(input, depth) if is_stem else super().forward(input)
         bias: Any = self._modules["depth_bias"]
         if bias._forward_pre_hooks or bias._forward_hooks or "forward" in bias.__dict__:
             return bias(output, depth)
         return bias.add_to(output, depth)
+
+    def _suits_stem(self: Any, input: Tensor) -> bool:
+        """daconv's own stem kernels take a third of cuDNN's time, which pays for most of a training
+        step's biases. Inference keeps cuDNN, and so the original's very bits."""
+        if not input.is_cuda or is_compiling() or is_tracing() or is_transforming():
+            return False
+        if self.padding_mode != "zeros" or input.requires_grad or input.dim() != 4:
+            return False
+        options = self.stride, self.padding, self.dilation, self.groups
+        return kernel_family(input, self.weight, *options) == "stem"
+
+    def _as_stem(self: Any, input: Tensor, depth: Tensor) -> Tensor:
+        options = self.stride, self.padding, self.dilation, self.groups
+        depth = depth.detach().float()  # which has no effect at this alpha
+        output = depth_aware_conv2d(input, depth, self.weight, self.bias, *options, alpha=0.0)
+        if running.call is not None and running.call.survey is not None:
+            running.call.survey.note_window(input, output, self.bias_window())
+        return output
 
     def _forward_in_general(self, input: Tensor, *args: Any, **kwargs: Any) -> Any:
         if self.is_plain and (args or kwargs):

@@ -117,13 +117,13 @@ LARGE_SHAPES = {
         ROWS.but(shape=(2, 8, 131, 150), out_channels=256),
         ROWS.but(shape=(2, 16, 131, 150), out_channels=192, groups=2),  # a tile overhangs its group
     ],
-    "bias": [BiasCase(shape=(2, 136, 131, 152), wanted=("weight",))],
     "sm80": [
         ROWS.but(shape=(1, 8, 131, 131), out_channels=40),
         ROWS.but(shape=(1, 8, 131, 131), out_channels=104),
         ROWS.but(shape=(2, 8, 131, 150), out_channels=8),
     ],
 }
+LARGE_BIAS = BiasCase(shape=(2, 136, 131, 152), wanted=("weight",))
 PRECISIONS = [
     {"dtype": torch.bfloat16},
     {"dtype": torch.float16},
@@ -139,6 +139,8 @@ def tour(device, family):
         return []
     layouts = ("nchw", "nhwc")
     stops = list(itertools.product(SHAPES[family], PRECISIONS, layouts))
+    if on_gpu and family == "bias":  # long tiles, and several for each block
+        stops += itertools.product([LARGE_BIAS], PRECISIONS[:3], layouts)
     if on_gpu:
         for shape in LARGE_SHAPES.get(family, []):
             stops += zip(itertools.repeat(shape), PRECISIONS, itertools.cycle(layouts[::-1]))

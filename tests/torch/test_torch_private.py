@@ -72,6 +72,14 @@ def test_member():
         assert torch_private.member(norm, name) is getattr(norm, name)
 
 
+def test_is_watched():
+    assert not torch_private.is_watched()
+    for watcher in (FlopCounterMode(display=False), forward_ad.dual_level()):
+        with watcher:
+            assert torch_private.is_watched()
+    assert seen_inside(torch.vmap, lambda _: torch_private.is_watched()) == [True]
+
+
 def test_is_in_backward():
     leaf, answers = torch.ones((), requires_grad=True), []
     leaf.register_hook(lambda _: answers.append(torch_private.is_in_backward()))

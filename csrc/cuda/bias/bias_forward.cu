@@ -1,27 +1,31 @@
-// The depth bias on tensor cores. A warp adds features times weights to a tile of 32 pixels by 128
+// The depth bias on tensor cores. A warp adds features times weights to a tile of pixels by 128
 // bytes of channels. A block keeps its channels' weights in shared memory, and takes tile after
 // tile.
 //
 // In each step the four lanes of a quad take four taps, and quad g takes one pixel and one channel
 // of each slot of eight. Either operand can then stand on either side of the product, so its
 // columns are whatever is adjacent in memory, and its rows the other.
+#include "cuda/bias/quick_step.cuh"
 #include "cuda/bias/surface.cuh"
 #include "cuda/mma/fragments.cuh"
 
 namespace daconv {
 namespace {
 
-constexpr int kWarps = 4;
-constexpr int kTilePixels = 32;
+constexpr int kWarps = 8;
 constexpr int kSlot = kWarp / kQuad;
 constexpr int kStagedSteps = 12;  // all of a 7x7 window
 
 template <typename T>
 constexpr int kTileChannels = kLineBytes / static_cast<int>(sizeof(T));
 
-// Blocks on each multiprocessor. Planes and single elements need more registers for addresses.
+// Pixels in a tile. Short tiles end sooner, and long ones share each step's overhead. A plane needs
+// long ones to be read in whole vectors.
+constexpr int kShortTile = 2 * kSlot, kLongTile = 4 * kSlot;
+
+// Blocks on each multiprocessor.
 DACONV_HOST_DEVICE constexpr int residents(bool planar, bool vectors) {
-  return (planar ? 2 : 3) + (vectors ? 1 : 0);
+  return planar && !vectors ? 1 : 2;
 }
 
 struct BiasForward {
@@ -32,15 +36,18 @@ struct BiasForward {
   int tile_step;
 };
 
-template <typename T, bool kPlanar, bool kVectors>
+template <typename T, bool kPlanar, bool kVectors, int kPixels>
 class BiasAdder {
  public:
   static constexpr int kChannelSlots = kTileChannels<T> / kSlot;
   using Operand = Vector<uint32_t, kFeatures / kPerWord<T>>;  // one tap's features, or weights
-  using Staged = Operand[kStagedSteps][kChannelSlots][kWarp];
+  struct Staged {
+    Operand weights[kStagedSteps][kChannelSlots][kWarp];
+    Place next_taps[kStagedSteps * kQuad];  // those of the step after
+  };
 
-  DACONV_DEVICE BiasAdder(const BiasForward& params, Staged& weights, int first_channel)
-      : p(params), surface_(p.surface), weights_(weights), first_channel_(first_channel) {}
+  DACONV_DEVICE BiasAdder(const BiasForward& params, Staged& staged, int first_channel)
+      : p(params), surface_(p.surface), staged_(staged), first_channel_(first_channel) {}
 
   // All of the block's warps take part, since they stage the weights together.
   DACONV_DEVICE void add_tile(const Surface::Tile& tile, bool is_first) {
@@ -57,16 +64,17 @@ class BiasAdder {
 #pragma unroll
     for (int slot = 0; slot < kPixelSlots; ++slot) {
       windows[slot] = surface_.window(tile.first_pixel + own_index(slot, kPlanar));
+      // Or the compiler works them out again in every step.
+      asm volatile("" : "+r"(windows[slot].y), "+r"(windows[slot].x), "+r"(windows[slot].offset));
       centres[slot] = surface_.load_depth<float>(tile.sample, windows[slot] + surface_.to_centre());
     }
-    const auto load_depths = [&](int step) {
-      const Place to_tap = surface_.to_tap(step * kQuad + quad_lane());
+    const auto load_depths = [&](const Place to_tap) {
 #pragma unroll
       for (int slot = 0; slot < kPixelSlots; ++slot) {
         depths[slot] = surface_.load_depth<float>(tile.sample, windows[slot] + to_tap);
       }
     };
-    load_depths(0);
+    load_depths(surface_.to_tap(quad_lane()));
     const int steps = ceil_div(surface_.taps.count, kQuad);
     if (is_first || steps > kStagedSteps) stage_weights(0, steps);
 
@@ -77,7 +85,7 @@ class BiasAdder {
       sum_at(sums, row, column) = unpack<T>(loaded[row][column / kRun].at, column % kRun);
     }
 #pragma unroll
-    for (float& centre : centres) centre = positive_or_nan(centre, p.missing);
+    for (float& centre : centres) centre = quartered_depth(centre, p.missing);
 #pragma unroll 1
     for (int step = 0, staged = 0; step < steps; ++step, ++staged) {
       if (staged == kStagedSteps) {
@@ -87,17 +95,16 @@ class BiasAdder {
       Operand features[kPixelSlots];
 #pragma unroll
       for (int slot = 0; slot < kPixelSlots; ++slot) {
-        const float tap = positive_or_nan(depths[slot], p.missing);
-        features[slot] = as_operand(Features<float>(centres[slot], tap).at);
+        features[slot] = features_of({centres[slot], quartered_depth(depths[slot], p.missing)});
       }
-      load_depths(step + 1);
+      load_depths(staged_.next_taps[staged * kQuad + quad_lane()]);
       multiply(sums, features, staged);
     }
     store(sums, tile);
   }
 
  private:
-  static constexpr int kPixelSlots = kTilePixels / kSlot;
+  static constexpr int kPixelSlots = kPixels / kSlot;
   static constexpr int kRowSlots = kPlanar ? kChannelSlots : kPixelSlots;
   static constexpr int kColumnSlots = kPlanar ? kPixelSlots : kChannelSlots;
   static constexpr int kLaneColumns = 2 * kColumnSlots;
@@ -116,10 +123,22 @@ class BiasAdder {
     return is_column && kVectors ? column_in_vector_order<T>(index) : index;
   }
 
+  // An operand has the nearer side's two rates, and then the farther side's.
   static DACONV_DEVICE Operand as_operand(const float (&values)[kFeatures]) {
-    Operand words = narrow_vector<T>(values);
+    const float by_side[kFeatures] = {values[0], values[2], values[1], values[3]};
+    Operand words = narrow_vector<T>(by_side);
 #pragma unroll
     for (uint32_t& word : words.at) word = rounded<T>(word);
+    return words;
+  }
+
+  static DACONV_DEVICE Operand features_of(const QuickStep& step) {
+    constexpr int kSideWords = 2 / kPerWord<T>;
+    Operand words = as_operand({step.slow, step.slow, step.quick, step.quick});
+#pragma unroll
+    for (int i = 0; i < 2 * kSideWords; ++i) {
+      words.at[i] &= i < kSideWords ? step.is_nearer : ~step.is_nearer;
+    }
     return words;
   }
 
@@ -147,29 +166,29 @@ class BiasAdder {
 
   DACONV_DEVICE void stage_weights(int first_step, int steps) const {
     __syncthreads();
+    if (threadIdx.x < kStagedSteps * kQuad) {
+      staged_.next_taps[threadIdx.x] = surface_.to_tap((first_step + 1) * kQuad + threadIdx.x);
+    }
     with_weight_type<T>(surface_.bias, [&]<typename Weight>(Weight /*type*/) {
-      constexpr int kTogether = 2;  // steps whose loads are in flight at once
-      constexpr int kOwnSlots = kChannelSlots / kWarps;
-      const auto slot_of = [](int i) { return i % kOwnSlots * kWarps + warp_index(); };
-      const auto channel_of = [&](int i) {
-        return first_channel_ + own_index(slot_of(i), !kPlanar);
-      };
-      float gains[kOwnSlots];
-#pragma unroll
-      for (int i = 0; i < kOwnSlots; ++i) gains[i] = surface_.load_gain<Weight>(channel_of(i));
+      constexpr int kTogether = 2;                    // steps whose loads are in flight at once
+      constexpr int kTeams = kWarps / kChannelSlots;  // that take turns at the steps
+      const int slot = warp_index() % kChannelSlots;
+      const int channel = first_channel_ + own_index(slot, !kPlanar);
+      const float gain = surface_.load_gain<Weight>(channel);
 #pragma unroll 1
-      for (int step = 0; step < min(steps - first_step, kStagedSteps); step += kTogether) {
-        float values[kTogether * kOwnSlots][kFeatures];
+      for (int step = warp_index() / kChannelSlots * kTogether;
+           step < min(steps - first_step, kStagedSteps); step += kTeams * kTogether) {
+        float values[kTogether][kFeatures];
 #pragma unroll
-        for (int i = 0; i < kTogether * kOwnSlots; ++i) {
-          const int side_tap = (first_step + step + i / kOwnSlots) * kQuad + quad_lane();
-          surface_.load_weights<Weight>(values[i], channel_of(i), side_tap);
+        for (int i = 0; i < kTogether; ++i) {
+          const int side_tap = (first_step + step + i) * kQuad + quad_lane();
+          surface_.load_weights<Weight>(values[i], channel, side_tap);
         }
 #pragma unroll
-        for (int i = 0; i < kTogether * kOwnSlots; ++i) {
+        for (int i = 0; i < kTogether; ++i) {
 #pragma unroll
-          for (float& value : values[i]) value *= gains[i % kOwnSlots];
-          weights_[step + i / kOwnSlots][slot_of(i)][lane_index()] = as_operand(values[i]);
+          for (float& value : values[i]) value *= gain;
+          staged_.weights[step + i][slot][lane_index()] = as_operand(values[i]);
         }
       }
     });
@@ -180,7 +199,7 @@ class BiasAdder {
     Operand weights[kChannelSlots];
 #pragma unroll
     for (int slot = 0; slot < kChannelSlots; ++slot) {
-      weights[slot] = weights_[step][slot][lane_index()];
+      weights[slot] = staged_.weights[step][slot][lane_index()];
     }
     const Operand* const rows = kPlanar ? weights : features;
     const Operand* const columns = kPlanar ? features : weights;
@@ -212,24 +231,41 @@ class BiasAdder {
 
   const BiasForward& p;
   const Surface& surface_;
-  Staged& weights_;
+  Staged& staged_;
   int first_channel_;
 };
 
-template <typename T, bool kPlanar, bool kVectors>
+template <typename T, bool kPlanar, bool kVectors, int kPixels>
 __global__ __launch_bounds__(kWarps* kWarp, residents(kPlanar, kVectors)) void bias_forward_kernel(
     const __grid_constant__ BiasForward p) {
   if constexpr (kCompilingSm80) {
-    using Adder = BiasAdder<T, kPlanar, kVectors>;
-    __shared__ typename Adder::Staged weights;
+    using Adder = BiasAdder<T, kPlanar, kVectors, kPixels>;
+    __shared__ typename Adder::Staged staged;
     int block = blockIdx.x;
-    Adder adder(p, weights, p.by_column_tiles.peel(block) * kTileChannels<T>);
+    Adder adder(p, staged, p.by_column_tiles.peel(block) * kTileChannels<T>);
     await_earlier_kernels();
 #pragma unroll 1
     for (int first = block * kWarps; first < p.surface.tiles; first += p.tile_step) {
       adder.add_tile(p.surface.tile(first + uniform_warp_index()), first < p.tile_step);
     }
   }
+}
+
+template <typename T, bool kPlanar, bool kVectors, int kPixels>
+void launch_as(const Gpu& gpu, const DepthBiasArgs& args) {
+  const Surface surface(args.bias, kPixels);
+  const int column_tiles = ceil_div(args.bias.channels, kTileChannels<T>);
+  // Blocks of equal length, in one wave.
+  const int room = std::max(residents(kPlanar, kVectors) * gpu.multiprocessors / column_tiles, 1);
+  const int all = ceil_div(surface.tiles, kWarps);
+  if constexpr (kPixels == kShortTile && kVectors) {
+    if (all > 2 * room) return launch_as<T, kPlanar, kVectors, kLongTile>(gpu, args);
+  }
+  const int blocks = ceil_div(all, ceil_div(all, room));
+  launch(gpu, bias_forward_kernel<T, kPlanar, kVectors, kPixels>,
+         {int64_t{blocks} * column_tiles, kWarps * kWarp},
+         BiasForward{surface, args.input, args.output, static_cast<float>(args.bias.missing),
+                     Divider(column_tiles), blocks * kWarps});
 }
 
 }  // namespace
@@ -239,21 +275,8 @@ void add_bias_on_tensor_cores(const Gpu& gpu, const DepthBiasArgs& args) {
   const bool planar = is_planar(args.output);
   const bool vectors =
       has_vectors(args.input, bias, planar) && has_vectors(args.output, bias, planar);
-  const Surface surface(bias, kTilePixels);
-  const int column_tiles = ceil_div(bias.channels, kLineBytes / element_bytes(bias.dtype));
-  // Blocks of equal length, in one wave.
-  const int room = residents(planar, vectors) * gpu.multiprocessors / column_tiles;
-  const int all = ceil_div(surface.tiles, kWarps);
-  const int blocks = ceil_div(all, ceil_div(all, std::max(room, 1)));
-  const BiasForward params{surface,
-                           args.input,
-                           args.output,
-                           static_cast<float>(bias.missing),
-                           Divider(column_tiles),
-                           blocks * kWarps};
   with_image_layout(bias.dtype, planar, vectors, [&]<typename T, bool kPlanar, bool kVectors> {
-    launch(gpu, bias_forward_kernel<T, kPlanar, kVectors>,
-           {int64_t{blocks} * column_tiles, kWarps * kWarp}, params);
+    launch_as<T, kPlanar, kVectors, kPlanar ? kLongTile : kShortTile>(gpu, args);
   });
 }
 

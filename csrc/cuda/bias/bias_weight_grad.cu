@@ -3,6 +3,7 @@
 //
 // With V elements in a vector, lane (g, q) holds a square of grad_output: the g-th V channels of
 // the q-th V pixels. It works out the features of tap g for the same pixels.
+#include "cuda/bias/quick_step.cuh"
 #include "cuda/bias/surface.cuh"
 #include "cuda/mma/fragments.cuh"
 
@@ -12,6 +13,7 @@ namespace {
 constexpr int kWarps = 4;
 constexpr int kResidents = 3;  // blocks on each multiprocessor
 constexpr int kVectorWords = kVectorBytes / kWordBytes;
+constexpr uint32_t kLowHalves = 0x5410, kHighHalves = 0x7632;  // of two words, for __byte_perm
 
 struct BiasWeightGrad {
   Surface surface;
@@ -50,7 +52,6 @@ class GradSquare {
 
   // A word of one channel's pixels.
   DACONV_DEVICE uint32_t word(int channel, int index) const {
-    constexpr uint32_t kLowHalves = 0x5410, kHighHalves = 0x7632;
     if constexpr (sizeof(T) == 4) {
       return rounded<T>(kVectors && !kPlanar ? lines_[index].at[channel]
                                              : lines_[channel].at[index]);
@@ -87,18 +88,21 @@ DACONV_DEVICE void own_features(uint32_t (&words)[kFeatures][kVectorWords], cons
     const Place first{shared(window.y, i), shared(window.x, i), shared(window.offset, i)};
     depths[i] = surface.load_depth<float>(tile.sample, first + to_tap);
   }
-  const float centre = positive_or_nan(stored, p.missing);
-  const auto features_of = [&](int i) {
-    return Features<float>(shared(centre, i), positive_or_nan(depths[i], p.missing));
+  const float centre = quartered_depth(stored, p.missing);
+  const auto step_of = [&](int i) {
+    return QuickStep(shared(centre, i), quartered_depth(depths[i], p.missing));
   };
 #pragma unroll
   for (int word = 0; word < kVectorWords; ++word) {
-    const Features<float> first = features_of(word * kPerWord<T>);
-    const Features<float> second = sizeof(T) == 2 ? features_of((2 * word + 1) % kSize) : first;
-#pragma unroll
-    for (int b = 0; b < kFeatures; ++b) {
-      words[b][word] = rounded<T>(factor_word<T>(first.at[b], second.at[b]));
-    }
+    const QuickStep first = step_of(word * kPerWord<T>);
+    const QuickStep second = sizeof(T) == 2 ? step_of((2 * word + 1) % kSize) : first;
+    const uint32_t nearer = __byte_perm(first.is_nearer, second.is_nearer, kLowHalves);
+    const uint32_t slow = rounded<T>(factor_word<T>(first.slow, second.slow));
+    const uint32_t quick = rounded<T>(factor_word<T>(first.quick, second.quick));
+    words[0][word] = slow & nearer;
+    words[1][word] = slow & ~nearer;
+    words[2][word] = quick & nearer;
+    words[3][word] = quick & ~nearer;
   }
 }
 

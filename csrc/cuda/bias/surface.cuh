@@ -14,7 +14,7 @@ namespace daconv {
 constexpr int kSetTaps = 8;
 
 // A place in a depth map, or a step in it. Outside the map the offset may wrap round.
-struct Place {
+struct alignas(kVectorBytes) Place {
   int y, x;
   unsigned offset;
 
@@ -83,8 +83,9 @@ struct Surface {
   // `Weight` is the type that these are stored in. Past the last channel or tap they are 0.
   template <typename Weight>
   DACONV_DEVICE Real<Weight> load_gain(int channel) const {
-    if (!bias.gain) return 1;
-    return load_wide(channel < bias.channels, static_cast<const Weight*>(bias.gain) + channel);
+    const bool is_given = bias.gain != nullptr;
+    const Weight* const from = static_cast<const Weight*>(bias.gain) + channel;
+    return load_wide(is_given & (channel < bias.channels), from) + (is_given ? 0 : 1);
   }
 
   template <typename Weight>

@@ -33,6 +33,12 @@ DACONV_DEVICE float quick_exp2(float value) {
   return result;
 }
 
+DACONV_DEVICE float quick_reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
 // The tensor cores would cut the low bits off, which biases every sum towards zero.
 DACONV_DEVICE uint32_t round_to_tf32(float value) {
   uint32_t bits = 0;
