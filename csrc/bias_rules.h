@@ -12,9 +12,7 @@ constexpr int kSlowRate = 5, kQuickRate = 40;
 // Only ratios count, so zero and below are unknown too.
 template <typename Real>
 DACONV_HOST_DEVICE Real positive_or_nan(Real depth, Real missing) {
-  return (depth > 0) & (depth <= largest(depth)) & (depth != missing)
-             ? depth
-             : std::numeric_limits<Real>::quiet_NaN();
+  return known_or_nan(depth > 0 ? depth : missing, missing);
 }
 
 // 1 - r^rate, where r is the smaller depth over the larger.
@@ -29,23 +27,19 @@ struct Rises {
     quick = doubled(doubled(doubled(slow)));
   }
 
+  DACONV_HOST_DEVICE Rises(Real centre, Real tap)
+      : Rises(std::fabs(centre - tap) / (centre > tap ? centre : tap)) {}
+
  private:
   static DACONV_HOST_DEVICE Real doubled(Real rise) { return rise * (2 - rise); }
 };
 
+// Feature `index`, from known depths or NaN, and their rises.
 template <typename Real>
-struct Features {
-  Real at[kFeatures];  // NOLINT(*-avoid-c-arrays): std::array is not for device code
-
-  // Of known depths or NaN.
-  DACONV_HOST_DEVICE Features(Real centre, Real tap) {
-    const Rises<Real> rises(std::fabs(centre - tap) / (centre > tap ? centre : tap));
-    at[0] = tap < centre ? rises.slow : 0;
-    at[1] = tap > centre ? rises.slow : 0;
-    at[2] = tap < centre ? rises.quick : 0;
-    at[3] = tap > centre ? rises.quick : 0;
-  }
-};
+DACONV_HOST_DEVICE Real feature(int index, Real centre, Real tap, Real slow, Real quick) {
+  const bool applies = index % 2 == 0 ? tap < centre : tap > centre;
+  return applies ? (index < 2 ? slow : quick) : 0;
+}
 
 // From the gradients of a tap's features, `stride` apart, to that of log(tap) - log(centre).
 template <typename Real>

@@ -3,6 +3,7 @@
 #include "cpu/bias/depth_bias.h"
 
 #include "cpu/bias/feature_tile.h"
+#include "cpu/lookahead.h"
 #include "cpu/threads.h"
 
 namespace daconv::cpu {
@@ -90,37 +91,45 @@ BiasTiling busy_tiling(const DepthBias& bias) {
   return {bias.geometry, kTilePixels / 4};
 }
 
+// Lanes run along whatever is adjacent in the output, so that nothing is transposed.
 template <typename Real>
 void add_bias(const DepthBiasArgs& a) {
   const DepthBias& bias = a.bias;
+  const bool along_channels = a.output.c == 1 && bias.channels >= kernels<Real>().lanes;
   const BiasTiling tiling = busy_tiling(bias);
   const Parts chunks = tap_chunks(SideTaps(bias.geometry));
-  const WeightMatrix<Real> weights(bias, false);
+  const Image input{a.input, bias.dtype};
+  const WeightMatrix<Real> weights(bias, along_channels);
   weights.load_weight();
-  // A band's sums stay in the first-level cache, unless several chunks are added to them.
-  const Parts bands = even_parts(bias.channels, chunks.count() > 1 ? bias.channels : 48, 16);
   share_tasks(tiling.count(), threads_of(bias), [&](Tasks& tasks) {
     FeatureTile<Real> features(bias, tiling);
-    const int64_t stride = features.stride();
-    const Scratch<Real> sums(stride * bands.size, 0);
-    Upcoming nothing{};
+    const int64_t stride = along_channels ? weights.stride() : features.stride();
+    const Scratch<Real> sums(stride * (along_channels ? tiling.most_pixels() : bias.channels), 0);
+    Lookahead ahead;
     while (tasks.next()) {
       const BiasTile tile = tiling[tasks.index()];
-      const View view = tile.view(sums.data(), stride, 1);
-      const Real* values = nullptr;
+      const BiasTile next = tiling[std::min(tasks.index() + 1, tiling.count() - 1)];
+      const View view =
+          along_channels ? tile.view(sums.data(), 1, stride) : tile.view(sums.data(), stride, 1);
+      ahead.clear();
+      ahead.add(next.of(input), next.extent(bias.channels));
       features.move_to(tile);
-      for (int b = 0; b < bands.count(); ++b) {
-        const Range band = bands[b];
-        load<Real>(tile.of({a.input, bias.dtype}, band.first), view, tile.extent(band.count));
-        for (int c = 0; c < chunks.count(); ++c) {
-          if (b == 0) values = features.features(chunks[c]);
-          kernels<Real>().multiply({band.count, kFeatures * chunks[c].count, tile.pixels(),
-                                    weights.at(chunks[c].first) + band.first * weights.stride(),
-                                    weights.stride(), values, stride, sums.data(), stride, nullptr,
-                                    &nothing});
+      load<Real>(tile.of(input), view, tile.extent(bias.channels));
+      for (int c = 0; c < chunks.count(); ++c) {
+        const Real* const values = features.features(chunks[c]);
+        const Real* const own = weights.at(chunks[c].first);
+        const int inner = kFeatures * chunks[c].count;
+        if (along_channels) {
+          kernels<Real>().multiply({tile.pixels(), inner, bias.channels, values, 1, own, stride,
+                                    sums.data(), stride, nullptr, ahead.upcoming(),
+                                    features.stride()});
+        } else {
+          kernels<Real>().multiply({bias.channels, inner, tile.pixels(), own, weights.stride(),
+                                    values, stride, sums.data(), stride, nullptr,
+                                    ahead.upcoming()});
         }
-        store<Real>(view, tile.of({a.output, bias.dtype}, band.first), tile.extent(band.count));
       }
+      store<Real>(view, tile.of({a.output, bias.dtype}), tile.extent(bias.channels));
     }
   });
 }
@@ -145,7 +154,7 @@ void weight_gradient(const DepthBiasGradArgs& a) {
       for (int64_t index = split * tiling.count() / splits; index < end; ++index) {
         const BiasTile tile = tiling[index];
         features.move_to(tile);
-        load<Real>(tile.of({a.grad_output, bias.dtype}, 0), tile.view(grad.data(), 1, stride),
+        load<Real>(tile.of({a.grad_output, bias.dtype}), tile.view(grad.data(), 1, stride),
                    tile.extent(bias.channels));
         for (int c = 0; c < chunks.count(); ++c) {
           kernels<Real>().multiply({kFeatures * chunks[c].count, tile.pixels(), bias.channels,
@@ -181,7 +190,7 @@ void step_gradients(const DepthBiasGradArgs& a) {
         store<Real>(tile.view(values, 0, 1), tile.of(table, tap), tile.extent(1));
       };
       features.move_to(tile);
-      load<Real>(tile.of({a.grad_output, bias.dtype}, 0), tile.view(grad.data(), stride, 1),
+      load<Real>(tile.of({a.grad_output, bias.dtype}), tile.view(grad.data(), stride, 1),
                  tile.extent(bias.channels));
       if (taps.centre < bias.geometry.taps()) store_tap(zeros.data(), taps.centre);
       for (int c = 0; c < chunks.count(); ++c) {

@@ -18,7 +18,7 @@ struct BiasTile {
 
   int pixels() const { return rows.count * columns.count; }
   Extent extent(int channels) const { return {1, channels, rows.count, columns.count}; }
-  Image of(const Image& image, int channel) const {
+  Image of(const Image& image, int channel = 0) const {
     return image.from(sample, channel, rows.first, columns.first);
   }
   View view(void* scratch, int64_t channel_stride, int64_t pixel_stride) const {

@@ -5,24 +5,28 @@
 
 namespace daconv::cpu {
 
+// Joined into one loop, the steps' comparisons would become branches.
 template <typename V>
 void features(const TapFeatures<typename V::Real>& args) {
   using Real = typename V::Real;
-  constexpr int64_t kLanes = V::kLanes;
+  constexpr int64_t kLanes = V::kLanes, kCount = 4 * kLanes;
   const TapFeatures<Real> a = args;
-  for (int64_t lane = 0; lane < a.lanes; lane += kLanes) {
-    alignas(64) Real centres[kLanes], taps[kLanes], values[kFeatures][kLanes];
-    V::load(a.centres + lane).store(centres);
-    V::load(a.taps + lane).store(taps);
-    // Apart, since their comparisons would otherwise become branches.
-    for (Real& centre : centres) centre = positive_or_nan(centre, a.missing);
-    for (Real& tap : taps) tap = positive_or_nan(tap, a.missing);
-    for (int64_t i = 0; i < kLanes; ++i) {
-      const Features<Real> own(centres[i], taps[i]);
-      DACONV_UNROLL for (int b = 0; b < kFeatures; ++b) values[b][i] = own.at[b];
+  for (int64_t first = 0; first < a.lanes; first += kCount) {
+    alignas(64) Real centres[kCount], taps[kCount], slow[kCount], quick[kCount];
+    const int64_t count = std::min(round_up(a.lanes - first, +kLanes), +kCount);
+    for (int64_t i = 0; i < count; ++i)
+      centres[i] = positive_or_nan(a.centres[first + i], a.missing);
+    for (int64_t i = 0; i < count; ++i) taps[i] = positive_or_nan(a.taps[first + i], a.missing);
+    for (int64_t i = 0; i < count; ++i) {
+      const Rises<Real> rises(centres[i], taps[i]);
+      slow[i] = rises.slow;
+      quick[i] = rises.quick;
     }
-    for (int b = 0; b < kFeatures; ++b)
-      V::load(values[b]).store(a.result + b * a.result_row + lane);
+    DACONV_UNROLL for (int b = 0; b < kFeatures; ++b) {
+      Real* const to = a.result + b * a.result_row + first;
+      for (int64_t i = 0; i < count; ++i)
+        to[i] = feature(b, centres[i], taps[i], slow[i], quick[i]);
+    }
   }
 }
 

@@ -73,6 +73,7 @@ struct Product {
   int64_t result_row;
   const Real* row_start;  // null to add to the result
   Upcoming* upcoming;
+  int64_t left_inner = 1;
 };
 
 // Supplies lanes from `skip` onwards of the vector at `lane`, whose lane 0 would lie at `source`.

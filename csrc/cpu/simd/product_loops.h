@@ -38,7 +38,8 @@ struct ProductBlock {
     DACONV_UNROLL for (int i = 0; i < Rows; ++i) {
       DACONV_UNROLL for (int j = 0; j < Vectors; ++j) sums[i][j] = V::all(0);
     }
-    for (const Real* end = left + p.inner; left != end; ++left, right += p.right_inner) {
+    for (const Real* end = left + p.inner * p.left_inner; left != end;
+         left += p.left_inner, right += p.right_inner) {
       upcoming.fetch_one();
       V vectors[Vectors];
       DACONV_UNROLL for (int j = 0; j < Vectors; ++j) vectors[j] = V::load(right + j * kLanes);

@@ -117,9 +117,11 @@ template <typename T>
 DACONV_DEVICE void fill_features(Matrix<T, kSetFeatures, kPixels>& to, const Surface& surface,
                                  const Surface::Tile& tile, int set) {
   for_each_step<Real<T>>(surface, tile, set, [&](int tap, int x, Real<T> centre, Real<T> depth) {
-    const Features<Real<T>> features(centre, depth);
+    const Rises<Real<T>> rises(centre, depth);
 #pragma unroll
-    for (int b = 0; b < kFeatures; ++b) to[tap * kFeatures + b][x] = features.at[b];
+    for (int b = 0; b < kFeatures; ++b) {
+      to[tap * kFeatures + b][x] = feature(b, centre, depth, rises.slow, rises.quick);
+    }
   });
 }
 
