@@ -57,8 +57,8 @@ def backward(
     conv = Conv(window, 1, wants_channels_last(batch, filters), uses_tf32(batch))
     tensors = grad_output if input.dim() == 4 else grad_output[None], batch, taps.to(dtype), filters
     grad_input, grad_taps, grad_weight, grad_bias = conv_backward(tensors, conv, *[True] * 4)
-    tensors = grad_taps.to(taps.dtype), taps, *sources
-    grad_depth, _ = similarity_backward(tensors, decay, True, False)
+    tables = grad_taps.to(taps.dtype), taps
+    grad_depth, _ = similarity_backward((*tables, *sources), decay, True, False)
     return [
         grad_input.view(input.shape).to(input.dtype),
         grad_depth.view(depth.shape).to(depth.dtype),

@@ -27,7 +27,7 @@ class _Checked(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state.pop("units_check", None)  # of format 1
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._non_persistent_buffers_set.discard("alpha")  # as it was in format 1
         self.depth_check = state.get("depth_check") or self._new_check()
 
@@ -272,7 +272,7 @@ class DepthBias2d(_Checked):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name in _WINDOW_FIELDS:
-            super().__setattr__("_window", None)
+            self._window = None
 
     def forward(self, input: Tensor, depth: Tensor) -> Tensor:
         options = self.stride, self.padding, self.dilation, self.missing

@@ -65,17 +65,19 @@ def add_depth_bias(
     gain: Tensor,
     missing: float | None,
     window: Window,
-) -> Any:
+) -> Tensor:
     """As `depth_bias`, but in place, where `is_unobserved(input)`. A converted network's eager time
     hangs on this, so the usual dtypes go straight to the extension, which checks the rest."""
     dtype, own = input.dtype, weight.dtype
     is_usual = depth.dtype is torch.float32 and gain.dtype is own and not gain.requires_grad
-    if not (is_usual and dtype is not torch.float64 and (own is dtype or own is torch.float32)):
-        return in_place(*_operands(input, depth, weight, gain, missing, window))
     bias = missing, window, False, dtype is torch.float32 and convolutions_use_tf32()
-    if torch.is_grad_enabled() and any_requires_grad(input, depth, weight):
-        return _apply(input, depth, weight, gain, Bias(*bias), in_place)
-    return in_place.launch(input, depth, weight, gain, *bias)
+    if not (is_usual and dtype is not torch.float64 and (own is dtype or own is torch.float32)):
+        output: Tensor = in_place(*_operands(input, depth, weight, gain, missing, window))
+    elif torch.is_grad_enabled() and any_requires_grad(input, depth, weight):
+        output = _apply(input, depth, weight, gain, Bias(*bias), in_place)
+    else:
+        output = in_place.launch(input, depth, weight, gain, *bias)
+    return output
 
 
 class DepthBias(Function):

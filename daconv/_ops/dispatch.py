@@ -112,10 +112,9 @@ class Kernel:
         if not has_kernels(first) and not first.is_meta:
             warn_of_no_kernels(first.device.type)
             return self.plain(*tensors, options, *flags)
+        is_recorded = tracing or count_dispatch_modes()
         # Under a transform, an autograd.Function can give silent zeros.
-        if is_transforming() or (
-            (tracing or count_dispatch_modes()) and torch.onnx.is_in_onnx_export()
-        ):
+        if is_transforming() or (is_recorded and torch.onnx.is_in_onnx_export()):
             return self.plain(*tensors, options, *flags)
         # Only the dispatcher feeds torch.jit.trace, and keeps `is_grads_batched`'s history.
         if (tracing or (has_history and is_in_backward())) and not dispatched:

@@ -69,7 +69,7 @@ def has_no_values(tensor: Tensor) -> bool:
 
 def quick_apply(function: type[Function]) -> Callable[..., Any]:
     """Function.apply without the microseconds that it spends on preparing for torch.func."""
-    apply: Callable[..., Any] = super(Function, function).apply
+    apply: Callable[..., Any] = super(Function, function).apply  # type: ignore[misc]
     return apply
 
 

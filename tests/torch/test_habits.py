@@ -159,7 +159,8 @@ def test_flops_are_counted_as_for_pytorchs_layers(device):
 def test_the_profiler_shows_readable_names(device):
     network, inputs = Network().to(device), scene(device)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profiler:
-        loss(network(*inputs)).backward()
+        for depth in (inputs[1], inputs[1].detach()):
+            loss(network(inputs[0], depth)).backward()
     operators = ("depth_conv_forward", "depth_conv_backward", "similarity_backward")
     names = {"DepthAware", "DepthAwareBackward", *(f"daconv::{name}" for name in operators)}
     assert names <= {event.name for event in profiler.events()}

@@ -8,6 +8,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import daconv
 from harness import definition
+from harness.bias_cases import BiasCase
+from harness.cases import Case
+from harness.differential import check, report
+from harness.settings import gpu_runs
 from support.network import Network, assert_close, check_training, expected_results, loss, scene
 
 half_dtypes = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -97,6 +101,24 @@ def test_float64_depth_with_float32_input(device):
     network, (input, depth) = Network().to(device), scene(device)
     far = (depth.detach().double() * 1.001).requires_grad_()
     check_training(network, network, input, far)
+
+
+@pytest.mark.parametrize("switch", ["NVIDIA_TF32_OVERRIDE", "cudnn.enabled"])
+def test_tf32_stays_off_when_either_of_its_other_switches_says_so(cuda, monkeypatch, switch):
+    cases = Case(device=cuda, shape=(2, 64, 9, 11)), BiasCase(device=cuda)
+    one = torch.ones(1, 1, 1, 1, device=cuda)
+    torch.conv2d(one, one) @ one  # NVIDIA's libraries read the variable once, and keep it
+    with monkeypatch.context() as patch:
+        if switch == "cudnn.enabled":
+            patch.setattr(torch.backends.cudnn, "enabled", False)
+        else:
+            patch.setenv(switch, "0")
+        for case in cases:
+            tensors = case.tensors()
+            check(case, tensors, case.but(tf32=True).run(tensors))
+    for case in cases if gpu_runs("sm80") else ():
+        tensors = case.tensors()
+        assert report(case, tensors, case.but(tf32=True).run(tensors)), "TF32 would not show"
 
 
 def test_tf32_follows_either_interface_of_the_convolutions_setting():

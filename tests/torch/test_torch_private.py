@@ -23,7 +23,6 @@ def seen_inside(transform, question):
 def test_no_other_file_names_anything_private():
     private = re.compile(r"\b(torch|forward_ad)(\.\w+)*\._[a-zA-Z]|from torch\S* import .*\b_\w")
     files = Path(daconv.__file__).parent.rglob("*.py")
-    files = (path for path in files if path.name != "delivery.py")
     naming = [path.name for path in files if private.search(path.read_text(encoding="utf-8"))]
     assert naming == ["torch_private.py"]
 
