@@ -9,8 +9,7 @@ from torch import Tensor, nn
 
 from daconv._depth_checks import SignCheck, UnitsCheck
 from daconv._ops.arguments import checked_count, checked_gain, checked_missing, split_alpha
-from daconv._ops.depth_bias import FEATURES, add_depth_bias
-from daconv._ops.dispatch import is_unobserved
+from daconv._ops.depth_bias import FEATURES, add_depth_bias, suits_in_place
 from daconv._ops.precision import table_dtype
 from daconv._ops.torch_private import member
 from daconv._ops.window import IntOrPair, Window, conv_window, pair, pool_window
@@ -282,12 +281,12 @@ class DepthBias2d(_Checked):
 
     def add_to(self, output: Tensor, depth: Tensor) -> Tensor:
         """As a call, but quicker: it may overwrite `output`, which nothing else must need."""
-        if not is_unobserved(output) or output.dim() != 4:
+        weight, gain = member(self, "weight"), member(self, "gain")
+        if not suits_in_place(output, depth, weight, gain):
             return self.forward(output, depth)
-        depth = depth.squeeze(1) if depth.dim() == 4 else depth  # the extension checks the shapes
+        depth = depth.squeeze(1) if depth.dim() == 4 else depth
         if self._window is None:
             self._window = conv_window(*(getattr(self, name) for name in _WINDOW_FIELDS))
-        weight, gain = member(self, "weight"), member(self, "gain")
         output = add_depth_bias(output, depth, weight, gain, self.missing, self._window)
         if self.depth_check.pending:
             self.depth_check(depth, self.missing)

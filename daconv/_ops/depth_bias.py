@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd import Function
+from torch.autograd.graph import increment_version
 from torch.nn.grad import conv2d_weight
 
 from daconv._ops.convolution import as_pointwise
-from daconv._ops.dispatch import Kernel, Tensors, composite, empty, only
+from daconv._ops.dispatch import Kernel, Tensors, composite, empty, is_unobserved, only
 from daconv._ops.layout import in_layout, wants_channels_last
 from daconv._ops.precision import (
     autocast_dtype,
@@ -58,6 +59,20 @@ def depth_bias(*args: Any) -> Any:
     return forward(*_operands(*args))
 
 
+def suits_in_place(input: Any, depth: Any, weight: Tensor, gain: Tensor) -> bool:
+    """Whether the tensors can go to the extension as they are, which checks their shapes."""
+    if (
+        not is_unobserved(input)
+        or type(depth) is not Tensor
+        or (input.is_leaf and input.requires_grad)
+    ):
+        return False
+    dtype, own = input.dtype, weight.dtype
+    wide = torch.float64 if dtype is torch.float64 else torch.float32
+    agree = depth.dtype is wide and (own is dtype or own is wide) and gain.dtype is own
+    return agree and not gain.requires_grad and input.dim() == 4
+
+
 def add_depth_bias(
     input: Tensor,
     depth: Tensor,
@@ -66,17 +81,14 @@ def add_depth_bias(
     missing: float | None,
     window: Window,
 ) -> Tensor:
-    """As `depth_bias`, but in place, where `is_unobserved(input)`. A converted network's eager time
-    hangs on this, so the usual dtypes go straight to the extension, which checks the rest."""
-    dtype, own = input.dtype, weight.dtype
-    is_usual = depth.dtype is torch.float32 and gain.dtype is own and not gain.requires_grad
-    bias = missing, window, False, dtype is torch.float32 and convolutions_use_tf32()
-    if not (is_usual and dtype is not torch.float64 and (own is dtype or own is torch.float32)):
-        output: Tensor = in_place(*_operands(input, depth, weight, gain, missing, window))
-    elif torch.is_grad_enabled() and any_requires_grad(input, depth, weight):
-        output = _apply(input, depth, weight, gain, Bias(*bias), in_place)
+    """`depth_bias` in place, by the shortest way: a converted network's eager time hangs on it."""
+    bias = missing, window, False, input.dtype is torch.float32 and convolutions_use_tf32()
+    if torch.is_grad_enabled() and any_requires_grad(input, depth, weight):
+        output: Tensor = _apply(input, depth, weight, gain, Bias(*bias), in_place)
     else:
         output = in_place.launch(input, depth, weight, gain, *bias)
+        if not torch.is_inference_mode_enabled():
+            increment_version(input)
     return output
 
 

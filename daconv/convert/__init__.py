@@ -8,15 +8,15 @@ places, lines                       how positions are written down
 """
 
 from daconv.convert.classes import blank_module
-from daconv.convert.layers import ConvertedDepthBias2d
+from daconv.convert.layers import AddedDepthBias2d
 from daconv.convert.rewriting import convert
 from daconv.convert.scopes import use_depth
 
 __all__ = [
-    "ConvertedDepthBias2d",
+    "AddedDepthBias2d",
     "blank_module",
     "convert",
     "use_depth",
 ]
 
-ConvertedDepthBias2d.__module__ = __name__  # as pickles name it
+AddedDepthBias2d.__module__ = __name__  # as pickles name it

@@ -24,6 +24,7 @@ class _Running(threading.local):
     def __init__(self) -> None:
         self.call: Call | None = None
         self.scope: Any = None  # the innermost use_depth
+        self.owner: Any = None  # the module that the running call was made on
 
 
 running = _Running()

@@ -12,7 +12,7 @@ from torch.jit import is_tracing  # type: ignore[attr-defined]
 
 from daconv._ops import torch_private
 from daconv.convert import rehearsal
-from daconv.convert.calls import Call, without_depth
+from daconv.convert.calls import Call, running, without_depth
 from daconv.convert.follower import Follower
 from daconv.convert.memory import Memory, describe, memory_of
 from daconv.convert.plans import Plan, Survey
@@ -34,7 +34,11 @@ def deliver(
     may know the places of the arguments, and is told those of the results."""
     args, kwargs = given
     run = _runner(module, name, given, depth, trail)
-    return run(method, module, *args, **kwargs)
+    outer, running.owner = running.owner, module
+    try:
+        return run(method, module, *args, **kwargs)
+    finally:
+        running.owner = outer
 
 
 def _runner(module: nn.Module, name: str, given: Arguments, depth: Depth, trail: Any) -> Any:

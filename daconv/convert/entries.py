@@ -35,13 +35,21 @@ def enter_part(module: nn.Module, name: str, method: Function, args: Any, kwargs
     if call is not None:
         return call.run(method, module, *args, **kwargs)
     depth = None if scope is None else scope.depth
-    if scope is None and args and is_pair(args[0]) and _has_image(args[0][0]):
+    if scope is None and args and _is_image_and_depth(args[0]):
         args, depth = (args[0][0], *args[1:]), args[0][1]
     if depth is None or not _has_image((args, kwargs)):
         return method(module, *args, **kwargs)
     if scope is None or (name == "forward" and module.__dict__.get("has_all_layers")):
         return deliver(module, name, method, (args, kwargs), depth)
     return scope.run_part(module, name, method, (args, kwargs))
+
+
+def _is_image_and_depth(value: Any) -> bool:
+    """A method such as training_step takes a pair of inputs and labels, which has to stay whole."""
+    if not is_pair(value) or not _has_image(value[0]):
+        return False
+    are_labels = getattr(value[1], "dtype", None) in (torch.int64, torch.bool)
+    return not are_labels and not (isinstance(value[1], Tensor) and is_pair(value[0]))
 
 
 def _has_image(arguments: Any) -> bool:
@@ -119,7 +127,8 @@ def model_forward(original: Function, signature: inspect.Signature) -> Any:
                 "`nn.Sequential(traced)`."
             )
         call, scope = (running.call, None) if running.call else surroundings(is_whole_model=True)
-        is_scoped = scope is not None or (call is not None and call.is_scoped)
+        # A model that calls itself passes its original arguments, as under use_depth.
+        is_scoped = scope is not None or bool(call and (call.is_scoped or running.owner is self))
         depth, args, kwargs = _split_depth(args, kwargs, own_place, is_scoped, call is not None)
         # Not made by convert, but from its result's class: a slice, or by a library's loader.
         is_derived = "converted_layers" not in self.__dict__

@@ -112,8 +112,8 @@ class _AdvisedKey(str):
         return str, (str(self),)
 
 
-class ConvertedDepthBias2d(DepthBias2d):
-    """The `depth_bias` of a converted convolution."""
+class AddedDepthBias2d(DepthBias2d):
+    """The `depth_bias` of a converted convolution. Initialisers would find "Conv" in its name."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

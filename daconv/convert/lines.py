@@ -185,7 +185,8 @@ def resized(line: Line, size: int, mode: str, factor: float | None = None) -> Li
     if certainly(size == line.size) and factor in (None, 1):
         return line
     scale = example_value(line.size) / example_value(size)
-    result = moved(line.bare or line, size, scale, _resized, line.size, size, mode, factor)
+    source = line if mode.startswith("nearest") else line.bare or line  # these copy pixels
+    result = moved(source, size, scale, _resized, line.size, size, mode, factor)
     repeats = scale < 1 and mode not in ("linear", "corners")
     return replace(result, stepped=True) if repeats else result
 

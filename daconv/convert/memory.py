@@ -1,12 +1,17 @@
 """What a converted module remembers between calls, and when it has to forget."""
 
+import numbers
+import pickle
+import random
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from enum import Enum
 from itertools import chain, pairwise
 from operator import itemgetter
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from daconv.convert.plans import Plan
@@ -14,6 +19,8 @@ from daconv.convert.views import leaves
 
 MOST_PLANS = 256
 _SIMPLE = (bool, int, float, str)
+_OF_EVERY_MODULE = set(vars(nn.Module()))
+_PLAIN = (numbers.Number, str, bytes, Enum, range, torch.dtype, torch.device, type(None))
 _children_of = itemgetter("_modules")
 
 
@@ -77,8 +84,31 @@ def _settings(module: nn.Module) -> list[str]:
     """The attributes that may change which way a call goes."""
     base = next(cls for cls in type(module).__mro__ if "forward" in vars(cls) and not _is_ours(cls))
     if base.__module__.startswith("torch.nn."):
-        return ["padding"] if "padding" in vars(module) else []
-    return [name for name, value in vars(module).items() if _is_simple(value)]
+        return [name for name in ("padding", "mode", "align_corners") if name in vars(module)]
+    return [
+        name
+        for name, value in vars(module).items()
+        if _is_simple(value) or (name not in _OF_EVERY_MODULE and _is_changeable(value))
+    ]
+
+
+def _is_changeable(value: Any) -> bool:
+    """Whether it could become a setting, or is one that changes in place."""
+    if isinstance(value, list):
+        return len(value) > 0 and all(map(_is_simple, value))
+    return value is None or _is_generator(value)
+
+
+def _is_generator(value: Any) -> bool:
+    return isinstance(value, random.Random) or type(value).__module__.startswith("numpy.random")
+
+
+def _snapshot(value: Any) -> Any:
+    if value is None or _is_simple(value):
+        return value
+    if isinstance(value, list):
+        return list(map(_snapshot, value))
+    return pickle.dumps(value) if _is_generator(value) else type(value)
 
 
 def _is_ours(cls: type) -> bool:
@@ -103,7 +133,9 @@ class Memory:
         self.children = self._children(vars(module))
         self.own_names = _settings(module)
         settings = [(vars(part), name) for part in parts for name in _settings(part)]
-        self.holders, self.names = [s[0] for s in settings], [s[1] for s in settings]
+        simple = [(holder, name) for holder, name in settings if _is_simple(holder[name])]
+        self.holders, self.names = [s[0] for s in simple], [s[1] for s in simple]
+        self.changeable = [(held, name) for held, name in settings if not _is_simple(held[name])]
         hooks = ("_forward_pre_hooks", "_forward_hooks")
         self.hooks = [vars(part)[name] for part in parts for name in hooks]
 
@@ -118,7 +150,8 @@ class Memory:
     def settings(self, module: nn.Module) -> list[Any]:
         others = map(dict.get, self.holders, self.names)
         return [
-            *map(vars(module).get, self.own_names),
+            *map(_snapshot, map(vars(module).get, self.own_names)),
+            *[_snapshot(held.get(name)) for held, name in self.changeable],
             *others,
             *chain.from_iterable(filter(None, self.hooks)),
         ]
@@ -145,11 +178,18 @@ def memory_of(module: nn.Module) -> Memory:
     return memory
 
 
-def describe(arguments: Any) -> tuple[Any, ...]:
+def describe(value: Any) -> tuple[Any, ...]:
     """All about a call's arguments that may change which way it goes."""
-    return tuple(
-        [
-            leaf.shape if isinstance(leaf, Tensor) else leaf if isinstance(leaf, _SIMPLE) else None
-            for leaf in leaves(arguments)
-        ]
-    )
+    if isinstance(value, Tensor):
+        return (value.shape,)
+    if isinstance(value, (list, tuple)):
+        return len(value), *chain.from_iterable(map(describe, value))
+    if isinstance(value, Mapping):
+        return describe(list(value.items()))
+    if isinstance(value, _PLAIN):
+        return (value,)
+    if isinstance(value, slice):
+        return describe((value.start, value.stop, value.step))
+    inner = leaves(value)
+    # Of any other object nothing can be assumed, so it gets a key that no later call has.
+    return (object(),) if len(inner) == 1 and inner[0] is value else describe(inner)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from daconv.convert import classes, gains, memory
 from daconv.convert.copying import copied
-from daconv.convert.layers import ConvertedDepthBias2d
+from daconv.convert.layers import AddedDepthBias2d
 from daconv.functional import DEFAULT_ALPHA
 from daconv.modules import DepthAwareConv2d
 
@@ -97,7 +97,7 @@ def _add_bias(layer: Any, missing: float | None) -> None:
     layer.is_plain = _computes_as(layer, nn.Conv2d)
     weight, window = gains.applied(layer, layer.is_plain)
     like: Any = next(layer.parameters(), weight)
-    bias = ConvertedDepthBias2d(
+    bias = AddedDepthBias2d(
         layer.out_channels,
         layer.kernel_size if weight is None else weight.shape[2:],
         *window,

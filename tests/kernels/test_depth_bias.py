@@ -114,12 +114,25 @@ def test_only_add_to_changes_its_argument(device):
     assert_close(own, expected)
 
 
-def test_a_change_in_place_is_known_to_autograd(device):
+@pytest.mark.parametrize("has_history", [True, False])
+def test_a_change_in_place_is_known_to_autograd(device, has_history):
     input, depth, _ = operands(device)
     saved_by_exp = input.requires_grad_().exp()
-    output = daconv.DepthBias2d(16, 3, padding=1, device=device).add_to(saved_by_exp, depth)
+    with torch.set_grad_enabled(has_history):
+        output = daconv.DepthBias2d(16, 3, padding=1, device=device).add_to(saved_by_exp, depth)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         output.sum().backward()
+
+
+def test_add_to_takes_what_a_call_takes(device):
+    input, depth, weight = operands(device)
+    layer = daconv.DepthBias2d(16, 3, padding=1, device=device)
+    layer.weight.data.copy_(weight)
+    leaf = input.clone().requires_grad_()
+    assert torch.equal(layer.add_to(leaf, depth), layer(input, depth)) and torch.equal(leaf, input)
+    for wrong in (depth > 2, None):
+        with pytest.raises(TypeError, match="daconv: depth"):
+            layer.add_to(input, wrong)
 
 
 def test_a_gain_may_be_learned(device):

@@ -77,7 +77,7 @@ def test_new_pickles_hold_public_names_only():
     for module in modules:
         module(*INPUTS)
     assert {name for name in pickled_again(modules)[1] if "daconv" in name} == {
-        "daconv.convert ConvertedDepthBias2d",
+        "daconv.convert AddedDepthBias2d",
         "daconv.convert blank_module",
         "daconv.modules DepthAwareAvgPool2d",
         "daconv.modules DepthAwareConv2d",
