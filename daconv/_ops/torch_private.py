@@ -22,6 +22,8 @@ any_requires_grad = torch._C._any_requires_grad
 promise: Callable[[Any], None] = torch._check
 # Spares eager calls torch.onnx.is_in_onnx_export(), which takes microseconds.
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
+# To be sure which mode is being suspended.
+innermost_function_mode: Callable[[], Any] = torch.overrides._get_current_function_mode
 _is_cudnn_enabled = torch._C._get_cudnn_enabled
 
 

@@ -13,6 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from daconv._ops import torch_private
 from daconv._ops.torch_private import example_value
 from daconv.convert import meeting, places, rules
+from daconv.convert.attention import outside_fused_attention
 from daconv.convert.meeting import Found
 from daconv.convert.places import Lost, LostError, Place
 
@@ -54,16 +55,9 @@ class Follower(torch_private.DispatchMode):
         self.has_read_values = self.is_paused = False
 
     @contextlib.contextmanager
-    def following(self, model: nn.Module, depth: Tensor) -> Iterator[None]:
-        # A function mode would turn attention's fused path off, and change the result's last bits.
-        # But when tracing, or deterministic on a GPU, PyTorch takes resizing apart into indexing.
-        is_fused = any(
-            isinstance(m, nn.MultiheadAttention) and not m.training for m in model.modules()
-        )
-        is_deterministic = torch.are_deterministic_algorithms_enabled() and not depth.is_cpu
-        in_steps = is_deterministic or torch_private.has_no_values(depth)
-        functions = contextlib.nullcontext() if is_fused and not in_steps else _Functions(self)
-        with functions, torch_private.pushed(self):
+    def following(self, model: nn.Module) -> Iterator[None]:
+        functions = _Functions(self)
+        with functions, outside_fused_attention(functions, model), torch_private.pushed(self):
             yield
 
     @contextlib.contextmanager

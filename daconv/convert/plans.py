@@ -77,7 +77,7 @@ class Survey:
 
     def run(self, function: Callable[[], Any], layers: Sequence[Any]) -> Any:
         state = _random_state()
-        with self.follower.following(self.model, self.depth):
+        with self.follower.following(self.model):
             output = function()
         self.plan.simplify()
         self.plan.outputs = [self.follower.find(tensor) for tensor in tensors_in(output)]

@@ -83,6 +83,13 @@ def test_values_are_seen_beside_attention():
     assert_replans(model, [torch.tensor([0, 8])], [torch.tensor([4, 12])])
 
 
+def test_circular_padding_is_followed_beside_attention():
+    circular = nn.Conv2d(3, 3, 3, padding=1, padding_mode="circular")
+    model = Moving(lambda own, x: own.first(x), first=circular, other=nn.MultiheadAttention(4, 1))
+    net, inputs = converted(model, "bias"), scene()
+    assert torch.equal(net.eval()(*inputs), net.train()(*inputs))
+
+
 class Masked(nn.Module):
     def __init__(self):
         super().__init__()

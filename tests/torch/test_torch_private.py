@@ -71,6 +71,12 @@ def test_member():
         assert torch_private.member(norm, name) is getattr(norm, name)
 
 
+def test_innermost_function_mode():
+    with torch.overrides.BaseTorchFunctionMode() as mode:
+        assert torch_private.innermost_function_mode() is mode
+    assert torch_private.innermost_function_mode() is None
+
+
 def test_is_watched():
     assert not torch_private.is_watched()
     for watcher in (FlopCounterMode(display=False), forward_ad.dual_level()):
