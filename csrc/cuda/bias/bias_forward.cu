@@ -95,7 +95,8 @@ class BiasAdder {
       Operand features[kPixelSlots];
 #pragma unroll
       for (int slot = 0; slot < kPixelSlots; ++slot) {
-        features[slot] = features_of({centres[slot], quartered_depth(depths[slot], p.missing)});
+        features[slot] =
+            features_of(quick_step(centres[slot], quartered_depth(depths[slot], p.missing)));
       }
       load_depths(staged_.next_taps[staged * kQuad + quad_lane()]);
       multiply(sums, features, staged);

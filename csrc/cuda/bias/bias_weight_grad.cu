@@ -90,7 +90,7 @@ DACONV_DEVICE void own_features(uint32_t (&words)[kFeatures][kVectorWords], cons
   }
   const float centre = quartered_depth(stored, p.missing);
   const auto step_of = [&](int i) {
-    return QuickStep(shared(centre, i), quartered_depth(depths[i], p.missing));
+    return quick_step(shared(centre, i), quartered_depth(depths[i], p.missing));
   };
 #pragma unroll
   for (int word = 0; word < kVectorWords; ++word) {

@@ -15,13 +15,16 @@ DACONV_DEVICE float quartered_depth(float depth, float missing) {
                                                    : std::numeric_limits<float>::quiet_NaN();
 }
 
-// Of quartered depths. Both rises are 0 where either is unknown.
-struct QuickStep : Rises<float> {
+struct QuickStep {
+  float slow, quick;   // both 0 where either depth is unknown
   uint32_t is_nearer;  // every bit, or none
-
-  DACONV_DEVICE QuickStep(float centre, float tap)
-      : Rises(__saturatef(fabsf(tap - centre) * ptx::quick_reciprocal(fmaxf(tap, centre)))),
-        is_nearer(__float_as_int(tap - centre) >> 31) {}
 };
+
+// Of quartered depths.
+DACONV_DEVICE QuickStep quick_step(float centre, float tap) {
+  const float gap = tap - centre;
+  const Rises<float> rises(__saturatef(fabsf(gap) * ptx::quick_reciprocal(fmaxf(tap, centre))));
+  return {rises.slow, rises.quick, static_cast<uint32_t>(__float_as_int(gap) >> 31)};
+}
 
 }  // namespace daconv
