@@ -51,11 +51,18 @@ bool beats_stencil(const BandJob& job) {
 
 BandTiling preferred_tiling(const BandJob& job) {
   const bool upsamples = job.shape.upsample > 1;
-  if (job.dots) return {2, 2, 64};
-  if (!uses_tensor_cores(job)) return {2, 2, 32};
-  // Backward, the table has a margin too, so tiles are large. Planes like long rows.
-  if (job.backward) return {2, upsamples ? 3 : 4, 32};
-  return {2, job.source.is_planar() && !upsamples ? 4 : 2, 32};
+  if (job.dots || !uses_tensor_cores(job)) return {2, 2, 64};
+  // Backward, the table has a margin too, so tiles are large.
+  if (job.backward)
+    return upsamples ? BandTiling{2, 3, 32} : BandTiling{3, 4, job.source.channels > 128 ? 64 : 32};
+  if (upsamples || !job.source.is_planar()) return {2, 2, 64};
+  // Planes like long rows.
+  const int bands = ceil_div(job.target.width, kBandColumns);
+  int across = 7;
+  for (const int fewer : {6, 5, 4}) {
+    if (round_up(bands, fewer) < round_up(bands, across)) across = fewer;
+  }
+  return {across > 4 ? 1 : 2, across, 32};
 }
 
 int resident_blocks(const Gpu& gpu, const BandPlan& p) {

@@ -6,14 +6,16 @@
 namespace daconv {
 namespace {
 
-// The table is kept from one chunk of a group to the next.
-DACONV_DEVICE void load_part(const BandPlan& p, const BandTile& tile, int part) {
-  const Corner sources = corner_of(p, part, tile.sources.y, tile.sources.x);
-  load_box(p.source, sources);
-  if (part > tile.first_part && sources.channel > 0) return;
-  load_box(p.table, {sources.sample, sources.group, 0, p.y.backward ? sources.y : tile.targets.y,
-                     p.x.backward ? sources.x : tile.targets.x});
-}
+// A thread's share of each box.
+struct BoxShares {
+  BoxShare source, table, target;
+
+  DACONV_DEVICE BoxShares(const BandPlan& p, const BandTile& tile)
+      : source(p.source, tile.sources.y, tile.sources.x),
+        table(p.table, p.y.backward ? tile.sources.y : tile.targets.y,
+              p.x.backward ? tile.sources.x : tile.targets.x),
+        target(p.target, tile.targets.y, tile.targets.x) {}
+};
 
 template <typename T, typename Entry, int kProducts>
 __global__ __launch_bounds__(
@@ -26,12 +28,15 @@ __global__ __launch_bounds__(
     const BandLinks links(p, tile);
     const ByTaps<T, Entry, kProducts> by_taps(p, tile, links);
     ByProducts<T, Entry, kProducts> by_products(p, tile, links);
+    const BoxShares shares(p, tile);
     await_earlier_kernels();
     const int end = min(tile.first_part + p.block_parts, p.parts);
 #pragma unroll 1
-    for (int part = tile.first_part; part < end; ++part) {
+    for (int index = tile.first_part; index < end; ++index) {
+      const Part part = part_of(p, index);
       __syncthreads();
-      load_part(p, tile, part);
+      load_box(shares.source, part);
+      if (index == tile.first_part || part.channel == 0) load_box(shares.table, part.whole_group());
       ptx::wait_for_copies();
       __syncthreads();
 
@@ -53,7 +58,7 @@ __global__ __launch_bounds__(
       }
       if (!multiplied) by_taps.stage(sums);
       __syncthreads();
-      store_box(p.target, corner_of(p, part, tile.targets.y, tile.targets.x));
+      store_box(shares.target, part);
     }
   }
 }
@@ -66,7 +71,8 @@ bool band_convolve(const Gpu& gpu, const Pass& pass) {
   with_band_types(pass.shape, [&](auto type, auto entry) {
     using T = decltype(type);
     using Entry = decltype(entry);
-
+    if (plan->chunk == 4 * kBandChannels)
+      return launch(gpu, band_convolve_kernel<T, Entry, 4>, plan->grid, *plan);
     launch(gpu,
            kernel_if(plan->chunk == kBandChannels, band_convolve_kernel<T, Entry, 1>,
                      band_convolve_kernel<T, Entry, 2>),

@@ -47,6 +47,9 @@ std::optional<Box> box_of(const Gpu& gpu, const Grouped& tensor, int channels, i
   const Box::Side c{channels, tensor.channels, box.channel_pitch, static_cast<int>(v.c * bytes)};
   const Box::Side y{rows, tensor.height, box.row_pitch, static_cast<int>(v.y * bytes)};
   const Box::Side x{columns, tensor.width, box.column_pitch, static_cast<int>(v.x * bytes)};
+  box.channel_stride = c.stride;
+  box.row_stride = y.stride;
+  box.column_stride = x.stride;
   box.outer = box.planar ? c : y;
   box.middle = box.planar ? y : x;
   box.inner = box.planar ? x : c;

@@ -102,6 +102,7 @@ struct Box {
   int layer_step;
   Divider by_inner_pieces, by_middle;
   int channel_pitch, row_pitch, column_pitch;
+  int channel_stride, row_stride, column_stride;
   int first_byte, end_byte;  // in shared memory
 };
 

@@ -31,7 +31,7 @@ class BandTapGrad {
       }
     }
     __syncthreads();
-    store_box(p.table, corner_of(p, tile_.first_part, tile_.targets.y, tile_.targets.x));
+    store_box(BoxShare(p.table, tile_.targets.y, tile_.targets.x), part_of(p, tile_.first_part));
   }
 
  private:
@@ -45,9 +45,9 @@ class BandTapGrad {
 
   DACONV_DEVICE void load_chunk(int chunk) const {
     __syncthreads();
-    const int part = tile_.first_part + chunk;
-    load_box(p.source, corner_of(p, part, tile_.sources.y, tile_.sources.x));
-    load_box(p.target, corner_of(p, part, tile_.targets.y, tile_.targets.x));
+    const Part part = part_of(p, tile_.first_part + chunk);
+    load_box(BoxShare(p.source, tile_.sources.y, tile_.sources.x), part);
+    load_box(BoxShare(p.target, tile_.targets.y, tile_.targets.x), part);
     ptx::wait_for_copies();
     __syncthreads();
   }

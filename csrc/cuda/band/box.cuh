@@ -7,9 +7,11 @@
 
 namespace daconv {
 
-// Where in its tensor a box starts. `channel` counts from the group's first.
-struct Corner {
-  int sample, group, channel, y, x;
+// `channel` counts from the group's first.
+struct Part {
+  int sample, group, channel;
+
+  DACONV_DEVICE Part whole_group() const { return {sample, group, 0}; }
 };
 
 // The block's dynamic shared memory.
@@ -33,33 +35,62 @@ struct Stack {
   }
 };
 
-template <typename Move>
-DACONV_DEVICE void for_each_stack(const Box& box, const Corner& at, const Move& move) {
-  const int outer = box.planar ? at.channel : at.y;
-  const int middle = box.planar ? at.y : at.x;
-  const int inner = box.planar ? at.x : at.channel;
-  char* const corner = box.data + at.sample * box.sample_stride + at.group * box.group_stride +
-                       int64_t{outer} * box.outer.stride + int64_t{middle} * box.middle.stride +
-                       int64_t{inner} * box.inner.stride;
+// A thread's share of a box that lies at one place of the image, in any sample, group and chunk.
+class BoxShare {
+ public:
+  DACONV_DEVICE BoxShare(const Box& box, int y, int x)
+      : box_(box), y_(y), x_(x), first_(place_of(threadIdx.x)) {}
+
+  template <typename Move>
+  DACONV_DEVICE void for_each_stack(const Part& part, const Move& move) const {
+    const Box& box = box_;
+    const int outer = box.planar ? part.channel : y_;
+    const int64_t corner = part.sample * box.sample_stride + part.group * box.group_stride +
+                           int64_t{part.channel} * box.channel_stride +
+                           int64_t{y_} * box.row_stride + int64_t{x_} * box.column_stride;
+    Place place = first_;
 #pragma unroll 1
-  for (int stack = threadIdx.x; stack < box.stacks; stack += blockDim.x) {
-    int layer = stack;
-    const int along = box.by_inner_pieces.peel(layer) * box.piece;
-    const int line = box.by_middle.peel(layer);
-    const bool inside = Interval{0, box.middle.limit}.holds(middle + line) &
-                        Interval{0, box.inner.limit}.holds(inner + along);
-    move(Stack{
-        box_memory() + box.first_byte + layer * box.outer.pitch + line * box.middle.pitch +
-            along * box.inner.pitch,
-        corner + (layer * box.outer.stride + line * box.middle.stride + along * box.inner.stride),
-        box.layer_step * box.outer.pitch,
-        box.layer_step * box.outer.stride,
-        outer + layer,
-        outer + box.outer.size,
-        box.layer_step,
-        {0, inside ? box.outer.limit : 0}});
+    for (int stack = threadIdx.x; stack < box.stacks;) {
+      const bool inside = place.channels_left > (box.planar ? 0 : part.channel);
+      move(Stack{place.shared,
+                 box.data + corner + place.global,
+                 box.layer_step * box.outer.pitch,
+                 box.layer_step * box.outer.stride,
+                 outer + place.layer,
+                 outer + box.outer.size,
+                 box.layer_step,
+                 {0, inside ? box.outer.limit : 0}});
+      stack += blockDim.x;
+      if (stack < box.stacks) place = place_of(stack);
+    }
   }
-}
+
+  DACONV_DEVICE int piece_bytes() const { return box_.piece * box_.inner.pitch; }
+
+ private:
+  struct Place {
+    uint32_t shared;
+    int global, layer;
+    int channels_left;  // from the piece to the end of its pixel; 0 outside the image
+  };
+
+  DACONV_DEVICE Place place_of(int stack) const {
+    const Box& box = box_;
+    const int along = box.by_inner_pieces.peel(stack) * box.piece;
+    const int line = box.by_middle.peel(stack);
+    const bool has_line = Interval{0, box.middle.limit}.holds((box.planar ? y_ : x_) + line);
+    const int left =
+        box.planar ? int{Interval{0, box.inner.limit}.holds(x_ + along)} : box.inner.limit - along;
+    return {box_memory() + box.first_byte + stack * box.outer.pitch + line * box.middle.pitch +
+                along * box.inner.pitch,
+            stack * box.outer.stride + line * box.middle.stride + along * box.inner.stride, stack,
+            has_line ? left : 0};
+  }
+
+  const Box& box_;
+  int y_, x_;
+  Place first_;
+};
 
 // cp.async has no 16-bit form, so these go through registers, several at a time.
 DACONV_DEVICE void load_halves(Stack stack) {
@@ -82,11 +113,12 @@ DACONV_DEVICE void load_halves(Stack stack) {
 
 template <int kBytes>
 DACONV_DEVICE void load_pieces(Stack stack) {
-  const auto copy = [&] {
+  const auto copy = [&](bool wanted) {
     if constexpr (kBytes == kVectorBytes) {
-      ptx::copy_vector(stack.shared, stack.global, stack.inside.holds(stack.layer));
+      if (wanted) ptx::copy_vector(stack.shared, stack.global, stack.inside.holds(stack.layer));
     } else {
-      ptx::copy_words<kBytes>(stack.shared, stack.global, stack.inside.holds(stack.layer));
+      if (wanted)
+        ptx::copy_words<kBytes>(stack.shared, stack.global, stack.inside.holds(stack.layer));
     }
     stack.advance();
   };
@@ -94,10 +126,11 @@ DACONV_DEVICE void load_pieces(Stack stack) {
 #pragma unroll 1
   while (stack.layer + (kBatch - 1) * stack.layer_step < stack.end) {
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) copy();
+    for (int i = 0; i < kBatch; ++i) copy(true);
   }
-#pragma unroll 1
-  while (stack.layer < stack.end) copy();
+  if (stack.layer >= stack.end) return;
+#pragma unroll
+  for (int i = 1; i < kBatch; ++i) copy(stack.layer < stack.end);
 }
 
 // A box that is stored never starts before the tensor.
@@ -124,9 +157,9 @@ DACONV_DEVICE void store_pieces(Stack stack) {
 }
 
 // Starts the copy. Whatever lies outside the tensor or the group becomes zero.
-DACONV_DEVICE void load_box(const Box& box, const Corner& at) {
-  const int bytes = box.piece * box.inner.pitch;
-  for_each_stack(box, at, [&](const Stack& stack) {
+DACONV_DEVICE void load_box(const BoxShare& share, const Part& part) {
+  const int bytes = share.piece_bytes();
+  share.for_each_stack(part, [&](const Stack& stack) {
     if (bytes == 16) return load_pieces<16>(stack);
     if (bytes == 8) return load_pieces<8>(stack);
     if (bytes == 4) return load_pieces<4>(stack);
@@ -134,9 +167,9 @@ DACONV_DEVICE void load_box(const Box& box, const Corner& at) {
   });
 }
 
-DACONV_DEVICE void store_box(const Box& box, const Corner& at) {
-  const int bytes = box.piece * box.inner.pitch;
-  for_each_stack(box, at, [&](const Stack& stack) {
+DACONV_DEVICE void store_box(const BoxShare& share, const Part& part) {
+  const int bytes = share.piece_bytes();
+  share.for_each_stack(part, [&](const Stack& stack) {
     if (bytes == 16) return store_pieces<16>(stack);
     if (bytes == 8) return store_pieces<8>(stack);
     if (bytes == 4) return store_pieces<4>(stack);
@@ -189,10 +222,10 @@ struct BandTile {
   }
 };
 
-DACONV_DEVICE Corner corner_of(const BandPlan& p, int part, int y, int x) {
-  const int channel = p.by_chunks.peel(part) * p.chunk;
-  const int group = p.by_groups.peel(part);
-  return {part, group, channel, y, x};
+DACONV_DEVICE Part part_of(const BandPlan& p, int index) {
+  const int channel = p.by_chunks.peel(index) * p.chunk;
+  const int group = p.by_groups.peel(index);
+  return {index, group, channel};
 }
 
 // Calls `run` with a value of the input's type and one of the table's.
