@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd import Function
 from torch.autograd.graph import increment_version
-from torch.nn.grad import conv2d_weight
 
 from daconv._ops.convolution import as_pointwise
 from daconv._ops.dispatch import Kernel, Tensors, composite, empty, is_unobserved, only
@@ -150,7 +149,11 @@ def _plain_backward(*args: Any) -> Tensors:
     grad_weight, grad_steps = weight.new_empty(0), depth.new_empty(0)
     if want_weight:
         features = plain_features(depth, bias).to(grad_output.dtype)
-        grad_weight = conv2d_weight(features, filters.shape, grad_output).reshape(weight.shape)
+        # Pixels as channels: torch 2.11 cannot differentiate conv2d_weight at a dynamic size.
+        grads, features = (
+            t.transpose(0, 1).reshape(t.size(1), -1, 1, 1) for t in (grad_output, features)
+        )
+        grad_weight = F.conv2d(grads, features).reshape(weight.shape)
         grad_weight = _gained(grad_weight.to(weight.dtype), gain)
     if want_steps:
         grads = F.conv_transpose2d(grad_output, filters).chunk(FEATURES, 1)

@@ -23,8 +23,10 @@ def _pad(image: Tensor, window: Window, value: float, beyond: float) -> Tensor:
     if rows.overhang or columns.overhang:
         image = F.pad(image, (0, columns.overhang, 0, rows.overhang), value=beyond)
     if not is_tracing():
-        promise(image.size(-2) >= rows.span)
-        promise(image.size(-1) >= columns.span)
+        # torch 2.11 does not infer the lesser bounds from the greatest.
+        for size, axis in zip(image.shape[-2:], (rows, columns), strict=True):
+            for bound in range(axis.span + 1):
+                promise(size >= bound)
     return image
 
 

@@ -11,7 +11,7 @@ from torch.jit import is_tracing  # type: ignore[attr-defined]
 
 from daconv._depth_checks import SignCheck, UnitsCheck
 from daconv._ops.arguments import check_depth_type
-from daconv._ops.torch_private import is_transforming
+from daconv._ops.torch_private import has_no_values, is_transforming
 from daconv._ops.window import Window, conv_window, pool_window
 from daconv.convert import gains
 from daconv.convert.calls import running
@@ -157,6 +157,8 @@ class Biased(_Layer):
         """daconv's own stem kernels take a third of cuDNN's time, which pays for most of a training
         step's biases. Inference keeps cuDNN, and so the original's very bits."""
         if not input.is_cuda or is_compiling() or is_tracing() or is_transforming():
+            return False
+        if has_no_values(input):  # as in a rehearsal for the compiler
             return False
         if self.padding_mode != "zeros" or input.requires_grad or input.dim() != 4:
             return False
