@@ -9,6 +9,7 @@ from daconv._ops.arguments import (
     check_float,
     check_is_tensor,
     check_shape,
+    checked_count,
 )
 from daconv._ops.window import IntOrPair, Window, conv_window, pair
 
@@ -66,7 +67,7 @@ def local_dot2d(
     """
     batch = batched_input(key, "key")
     window = _local_window(batch, kernel_size, stride, padding, dilation, upsample, padding_mode)
-    _check_count("groups", groups)
+    checked_count("groups", groups)
     if batch.size(1) % groups != 0:
         raise ValueError(f"daconv: groups={groups} must divide the {batch.size(1)} channels of key")
     queries = _batched_like("query", query, key, 4)
@@ -110,13 +111,6 @@ def weighted_conv_transpose2d(
     return output if batch is input else output.squeeze(0)
 
 
-def _check_count(name: str, value: int) -> None:
-    if not hasattr(value, "__index__"):
-        raise TypeError(f"daconv: {name} must be an integer, not {value!r}")
-    if value < 1:
-        raise ValueError(f"daconv: {name} must be at least 1, not {value!r}")
-
-
 def _batched_like(name: str, tensor: Tensor, image: Tensor, rank: int) -> Tensor:
     """Beside an unbatched image, the tensor may lack its batch axis too."""
     check_is_tensor(name, tensor)
@@ -135,7 +129,7 @@ def _local_window(
     padding_mode: str,
 ) -> Window:
     window = conv_window(kernel_size, stride, padding, dilation)
-    _check_count("upsample", upsample)
+    checked_count("upsample", upsample)
     if upsample > 1 and max(window[2:6]) > 1:
         raise ValueError(
             f"daconv: upsample={upsample} cannot be combined with stride={stride!r} and "
@@ -160,7 +154,7 @@ def _check_transposed_filter(
 ) -> None:
     check_is_tensor("weight", weight)
     check_device("weight", weight, input)
-    _check_count("groups", groups)
+    checked_count("groups", groups)
     channels = input.size(1)
     if weight.dim() != 4 or weight.size(0) != channels or weight.size(1) == 0:
         raise ValueError(

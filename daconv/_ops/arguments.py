@@ -180,7 +180,7 @@ def checked_count(name: str, count: int) -> int:
     if not hasattr(count, "__index__"):
         raise TypeError(f"daconv: {name} must be an integer, not {count!r}")
     if count < 1:
-        raise ValueError(f"daconv: {name} must be at least 1, not {count}")
+        raise ValueError(f"daconv: {name} must be at least 1, not {count!r}")
     return int(count)
 
 

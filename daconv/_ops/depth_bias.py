@@ -44,7 +44,7 @@ def _operands(*args: Any) -> tuple[Tensors, Bias]:
             raise TypeError(f"daconv: weight is {weight.dtype}, but input is {dtype}")
         weight = weight.to(dtype)
     if gain is not None and (gain.requires_grad or gain.dtype is not weight.dtype):
-        weight, gain = (weight * gain[:, None, None, None]).to(weight.dtype), None
+        weight, gain = _gained(weight, gain).to(weight.dtype), None
     if missing is not None:
         missing = rounded(rounded(missing, depth.dtype), wide)
     if depth.dtype is not wide:
